@@ -1,0 +1,21 @@
+//! What a guest's memory and registers hold at its first instruction.
+//!
+//! [`Kernel::unpack`] checks a kernel file, and [`BootPlan::new`] lays it out with the rest of a
+//! [`Guest`]. A realm's initial measurement follows from the plan, so the plan depends on nothing
+//! but its input: not on the host, the time or chance.
+
+#![forbid(unsafe_code)]
+
+mod bytes;
+mod device_tree;
+mod guest;
+mod image;
+mod kernel;
+pub mod map;
+mod plan;
+
+pub use guest::{Devices, Guest, HashAlgorithm, MAX_CPUS, MAX_DISKS, Realm, VirtioKind};
+pub use kernel::{Kernel, KernelError, MAX_KERNEL_SIZE};
+pub use plan::{BootPlan, Entry, PlanError, Segment};
+
+const MIB: u64 = 1 << 20;

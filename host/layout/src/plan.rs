@@ -1,0 +1,209 @@
+//! Placing the kernel, the device tree and the initrd in RAM.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use crate::image::BASE_ALIGNMENT;
+use crate::map::{RAM_BASE, Slot};
+use crate::{Guest, MAX_CPUS, MAX_DISKS, MIB, Realm, VirtioKind, device_tree};
+
+const MIN_MEMORY: u64 = 32 * MIB;
+const MAX_MEMORY: u64 = 256 << 30;
+
+/// Linux's `COMMAND_LINE_SIZE`, less the terminator. It would cut a longer line silently.
+const MAX_COMMAND_LINE: usize = 2047;
+
+/// Holds the largest tree many times over, and keeps the initrd aligned for any page size.
+const DEVICE_TREE_ROOM: u64 = 0x1_0000;
+
+/// What Linux allocates on its way to `init`, at the least.
+const WORKING_MEMORY: u64 = 12 * MIB;
+
+/// Why a guest cannot be laid out.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PlanError {
+    /// The number of CPUs is out of range.
+    #[error("a guest can have 1 to {MAX_CPUS} CPUs, not {0}")]
+    Cpus(u32),
+    /// There are too many disks.
+    #[error("a guest can have up to {MAX_DISKS} disks, not {0}")]
+    Disks(usize),
+    /// The memory size is out of range.
+    #[error("a guest's memory size must be from 32 MiB to 256 GiB, not {}", describe(*.0))]
+    MemoryOutOfRange(u64),
+    /// The memory size is not a multiple of 1 MiB.
+    #[error("a guest's memory size must be a whole number of MiB, not {0} bytes")]
+    MemoryUnaligned(u64),
+    /// The kernel and the initrd do not fit.
+    #[error(
+        "{} of memory is too small for this guest: its kernel and initrd need at least {}",
+        describe(*.memory),
+        describe(*.needed)
+    )]
+    MemoryTooSmall {
+        /// The size asked for.
+        memory: u64,
+        /// The least that could work.
+        needed: u64,
+    },
+    /// The kernel's command line has this many bytes.
+    #[error("the kernel's command line has {0} bytes, and Linux takes up to {MAX_COMMAND_LINE}")]
+    CommandLineTooLong(usize),
+    /// The kernel's command line has a NUL in it.
+    #[error("the kernel's command line holds a NUL character")]
+    CommandLineHasNul,
+}
+
+fn describe(size: u64) -> String {
+    match size {
+        0 => "0 bytes".into(),
+        _ if size.is_multiple_of(1 << 30) => format!("{} GiB", size >> 30),
+        _ if size.is_multiple_of(MIB) => format!("{} MiB", size / MIB),
+        _ => format!("{size} bytes"),
+    }
+}
+
+/// Bytes to load. Zeros fill the rest of the last granule.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Segment<'a> {
+    /// The guest address of the first byte, on a granule boundary.
+    pub address: u64,
+    /// The content.
+    pub bytes: Cow<'a, [u8]>,
+}
+
+/// The first CPU's registers. Its others are zero, and the other CPUs are off.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry {
+    /// The kernel's first instruction.
+    pub pc: u64,
+    /// The device tree's address.
+    pub x0: u64,
+}
+
+/// A guest's state at its first instruction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BootPlan<'a> {
+    /// The guest addresses of RAM.
+    pub ram: Range<u64>,
+    /// The number of CPUs. Each one's MPIDR is its index.
+    pub cpus: u32,
+    /// The kernel, the device tree and any initrd: in load order, which is also address order.
+    pub segments: Vec<Segment<'a>>,
+    /// Where the first CPU starts.
+    pub entry: Entry,
+    /// The virtio devices, as the device tree describes them.
+    pub virtio: Vec<(VirtioKind, Slot)>,
+    /// `None` for an ordinary VM.
+    pub realm: Option<Realm>,
+}
+
+impl<'a> BootPlan<'a> {
+    /// Lays out `guest`. Equal guests get equal plans, on any computer.
+    pub fn new(guest: &Guest<'a>) -> Result<Self, PlanError> {
+        check_limits(guest)?;
+        let command_line = command_line(guest)?;
+
+        let kernel = RAM_BASE + guest.kernel.header.text_offset;
+        // Linux maps the tree in 2 MiB blocks, which must not overlap its own image.
+        let tree = (kernel + guest.kernel.header.footprint).next_multiple_of(BASE_ALIGNMENT);
+        let initrd_bytes = guest.initrd.unwrap_or_default();
+        let initrd_size = initrd_bytes.len() as u64;
+        let initrd = tree + DEVICE_TREE_ROOM..tree + DEVICE_TREE_ROOM + initrd_size;
+
+        // The initrd counts twice, because Linux frees it only after unpacking it.
+        let needed = initrd.end - RAM_BASE + initrd_size + bounce_pool(guest) + WORKING_MEMORY;
+        if guest.memory < needed {
+            let needed = needed.next_multiple_of(MIB);
+            return Err(PlanError::MemoryTooSmall {
+                memory: guest.memory,
+                needed,
+            });
+        }
+
+        let tree_bytes = device_tree::build(guest, &command_line, &initrd)
+            .expect("the names are fixed, and the one free string has no NUL");
+        let mut segments = vec![
+            Segment {
+                address: kernel,
+                bytes: guest.kernel.image().into(),
+            },
+            Segment {
+                address: tree,
+                bytes: tree_bytes.into(),
+            },
+            Segment {
+                address: initrd.start,
+                bytes: initrd_bytes.into(),
+            },
+        ];
+        segments.retain(|segment| !segment.bytes.is_empty());
+        Ok(Self {
+            ram: RAM_BASE..RAM_BASE + guest.memory,
+            cpus: guest.cpus,
+            segments,
+            entry: Entry {
+                pc: kernel,
+                x0: tree,
+            },
+            virtio: guest.devices.slots(),
+            realm: guest.realm,
+        })
+    }
+}
+
+fn check_limits(guest: &Guest) -> Result<(), PlanError> {
+    if !(1..=MAX_CPUS).contains(&guest.cpus) {
+        return Err(PlanError::Cpus(guest.cpus));
+    }
+    if guest.devices.disks > MAX_DISKS {
+        return Err(PlanError::Disks(guest.devices.disks));
+    }
+    if !(MIN_MEMORY..=MAX_MEMORY).contains(&guest.memory) {
+        return Err(PlanError::MemoryOutOfRange(guest.memory));
+    }
+    if !guest.memory.is_multiple_of(MIB) {
+        return Err(PlanError::MemoryUnaligned(guest.memory));
+    }
+    Ok(())
+}
+
+/// The size of the shared pool through which a realm's I/O bounces.
+///
+/// Linux clears the pool and then converts it granule by granule, so its size is boot time. This
+/// covers what the VMM's queues can hold at once, in the power of two that Linux would round to.
+fn bounce_pool(guest: &Guest) -> u64 {
+    if guest.realm.is_none() {
+        return 0;
+    }
+    let in_flight = 4 * MIB + 2 * MIB * guest.devices.disks as u64;
+    in_flight
+        .next_power_of_two()
+        .min(1 << (guest.memory / 8).ilog2())
+}
+
+fn command_line(guest: &Guest) -> Result<String, PlanError> {
+    const SWIOTLB_SLAB_SIZE: u64 = 2048;
+    let console = if guest.devices.virtio_console {
+        "hvc0"
+    } else {
+        "ttyS0"
+    };
+    let mut line = format!("console={console} panic=-1");
+    if guest.realm.is_some() {
+        line += &format!(" swiotlb={}", bounce_pool(guest) / SWIOTLB_SLAB_SIZE);
+    }
+    if !guest.append.is_empty() {
+        line += " ";
+        line += guest.append;
+    }
+    if line.len() > MAX_COMMAND_LINE {
+        return Err(PlanError::CommandLineTooLong(line.len()));
+    }
+    if line.contains('\0') {
+        return Err(PlanError::CommandLineHasNul);
+    }
+    Ok(line)
+}
