@@ -1,0 +1,217 @@
+//! Requests to the host's agent. Each function sends one on a new stream and waits for the answer.
+
+use std::fmt;
+use std::io::{self, Read, Write};
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::message::{printable, receive, receive_reply, send_first};
+
+/// The name of the virtio-serial port that is the link between the launcher and the host's agent.
+pub const PORT_NAME: &str = "redoubt.link";
+
+/// Names a guest for as long as the machine is up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct GuestId(pub u64);
+
+/// Names a disk from [`attach_disk`] until a guest takes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct DiskId(pub u64);
+
+/// The virtual machine to start. Every guest has vsock and a network card.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GuestSpec {
+    /// How many CPUs it has.
+    pub cpus: u32,
+    /// Its RAM in bytes.
+    pub memory: u64,
+    /// What follows the platform's own arguments on the kernel's command line.
+    pub append: String,
+    /// Whether the console is virtio's, and not the first UART.
+    pub virtio_console: bool,
+    /// Its disks, in order.
+    pub disks: Vec<DiskId>,
+    /// `None` makes an ordinary VM.
+    pub realm: Option<RealmSpec>,
+}
+
+/// What only a realm has.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RealmSpec {
+    /// The algorithm of its measurements.
+    pub hash: HashAlgorithm,
+    /// Its personalization value.
+    #[serde(with = "serde_bytes")]
+    pub personalization: [u8; 64],
+}
+
+/// A realm's measurement algorithm.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum HashAlgorithm {
+    /// SHA-256.
+    Sha256,
+    /// SHA-512.
+    Sha512,
+}
+
+/// The first message on each stream. The function of the same name says what follows it.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "the functions below document each request")]
+pub enum Request {
+    AttachDisk,
+    Start {
+        spec: GuestSpec,
+        kernel_size: u64,
+        initrd_size: u64,
+    },
+    Stop {
+        guest: GuestId,
+        grace: Duration,
+    },
+    ConnectAgent {
+        guest: GuestId,
+    },
+    ConnectTcp {
+        guest: GuestId,
+        port: u16,
+    },
+    ConnectConsole {
+        guest: GuestId,
+    },
+    Unpack {
+        size: u64,
+    },
+    Run,
+    PowerOff,
+}
+
+/// News of a guest, on the stream that started it.
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Event {
+    /// Output on its console.
+    Console(#[serde(with = "serde_bytes")] Vec<u8>),
+    /// The last event: the guest has ended, and the host has back all that it used.
+    Ended(Ending),
+}
+
+/// How a guest ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    /// It powered off, by itself or when [`stop`] asked.
+    PoweredOff,
+    /// It reset itself.
+    Reset,
+    /// Its kernel panicked. The text says so, and quotes the panic.
+    Panicked(String),
+    /// [`stop`] killed it.
+    Killed,
+    /// Its VMM failed, for this reason.
+    Failed(String),
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::PoweredOff => f.write_str("the guest powered off"),
+            Self::Reset => f.write_str("the guest reset itself"),
+            Self::Panicked(text) => f.write_str(&printable(text)),
+            Self::Killed => f.write_str("the guest was stopped"),
+            Self::Failed(reason) => write!(f, "the VMM failed: {}", printable(reason)),
+        }
+    }
+}
+
+/// Offers a disk for [`GuestSpec::disks`]. The caller then runs [`crate::disk::serve`] on `stream`.
+pub fn attach_disk(stream: &mut (impl Read + Write)) -> io::Result<DiskId> {
+    call(stream, &Request::AttachDisk)
+}
+
+/// Starts a guest, which is killed when `stream` ends. An empty `initrd` means none.
+///
+/// The caller then reads [`next_event`] until the guest ends: its console stalls otherwise.
+pub fn start(
+    stream: &mut (impl Read + Write),
+    spec: GuestSpec,
+    kernel: &[u8],
+    initrd: &[u8],
+) -> io::Result<GuestId> {
+    let (kernel_size, initrd_size) = (kernel.len() as u64, initrd.len() as u64);
+    upload(
+        stream,
+        &Request::Start {
+            spec,
+            kernel_size,
+            initrd_size,
+        },
+        &[kernel, initrd],
+    )
+}
+
+/// Waits for news on the stream of [`start`].
+pub fn next_event(stream: &mut impl Read) -> io::Result<Event> {
+    receive(stream)
+}
+
+/// Asks a guest's agent to unmount its disks and power off, and kills the guest after `grace`, or
+/// at once if it has no agent. Returns when the guest is gone, also if it had ended already.
+pub fn stop(stream: &mut (impl Read + Write), guest: GuestId, grace: Duration) -> io::Result<()> {
+    call(stream, &Request::Stop { guest, grace })
+}
+
+/// Waits until a guest's agent is up, or fails when the guest ends. `stream` then leads to the
+/// agent, for [`crate::command::start`].
+pub fn connect_agent(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<()> {
+    call(stream, &Request::ConnectAgent { guest })
+}
+
+/// Makes `stream` a TCP connection to a guest's port.
+pub fn connect_tcp(stream: &mut (impl Read + Write), guest: GuestId, port: u16) -> io::Result<()> {
+    call(stream, &Request::ConnectTcp { guest, port })
+}
+
+/// Makes what is written to `stream` the input of a guest's console.
+pub fn connect_console(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<()> {
+    call(stream, &Request::ConnectConsole { guest })
+}
+
+/// Unpacks a newc cpio archive in the host's root folder.
+pub fn unpack(stream: &mut (impl Read + Write), archive: &[u8]) -> io::Result<()> {
+    upload(
+        stream,
+        &Request::Unpack {
+            size: archive.len() as u64,
+        },
+        &[archive],
+    )
+}
+
+/// Makes `stream` ready for [`crate::command::start`], to run a command on the host.
+pub fn run(stream: &mut (impl Read + Write)) -> io::Result<()> {
+    call(stream, &Request::Run)
+}
+
+/// Ends every guest and powers the machine off. The answer comes first.
+pub fn power_off(stream: &mut (impl Read + Write)) -> io::Result<()> {
+    call(stream, &Request::PowerOff)
+}
+
+fn call<T: DeserializeOwned>(stream: &mut (impl Read + Write), request: &Request) -> io::Result<T> {
+    send_first(stream, request)?;
+    receive_reply(stream)
+}
+
+/// The host answers twice: that it has room for the files, and then with the result.
+fn upload<T: DeserializeOwned>(
+    stream: &mut (impl Read + Write),
+    request: &Request,
+    files: &[&[u8]],
+) -> io::Result<T> {
+    call::<()>(stream, request)?;
+    let sent = files.iter().try_for_each(|file| stream.write_all(file));
+    let sent = sent.and_then(|()| stream.flush());
+    // A host that gives up half-way says why, which is worth more than the broken pipe.
+    let reply = receive_reply(stream)?;
+    sent.map(|()| reply)
+}
