@@ -1,0 +1,90 @@
+//! `cargo xtask lint`: the formatter and the linter of each language in the repository.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::checkout::Checkout;
+use crate::source::{Project, Source};
+use crate::tree::Tree;
+use crate::{files, linux, parts, patches, qemu, rust, system, tether};
+
+/// Runs every check, even after one has failed, and tells whether all passed.
+pub fn run(checkout: &Checkout) -> Result<bool> {
+    system::require(&checkout.cache, &[system::BUILD, system::LINT])?;
+    let mut failed = Vec::new();
+    let mut check = |name: &str, command: &mut Command| -> Result<()> {
+        eprintln!("xtask: checking with {name}");
+        if !tether::run(command)?.success() {
+            failed.push(name.to_owned());
+        }
+        Ok(())
+    };
+
+    check("rustfmt", rust::native(checkout, "fmt").args(["--all", "--check"]))?;
+    check("shellcheck", on_files(checkout, "shellcheck", &["*.sh", ".ci/run"])?.arg("--norc"))?;
+    let mut format = on_files(checkout, "clang-format", &["*.c", "*.h"])?;
+    check("clang-format", format.args(["--dry-run", "--Werror"]))?;
+    let warnings = ["-fsyntax-only", "-Wall", "-Wextra", "-Wno-main", "-Werror"];
+    check("gcc's warnings", parts::compile_rmi_bench(checkout).args(warnings))?;
+
+    let deny = ["--", "-D", "warnings"];
+    check("clippy", rust::native_workspace(checkout, "clippy").arg("--all-targets").args(deny))?;
+    // Bare metal has no test harness.
+    for (target, tests) in [(rust::LINUX, Some("--all-targets")), (rust::BARE_METAL, None)] {
+        let mut clippy = target.cargo(checkout, "clippy", target.packages)?;
+        check(&format!("clippy for {}", target.triple), clippy.args(tests).args(deny))?;
+    }
+
+    // The patches are not on their way to a maintainer, and the trees have no history.
+    let linux_options = ["--ignore=FILE_PATH_CHANGES,UNKNOWN_COMMIT_ID"];
+    for (name, project, folders, options) in [
+        ("linux", &linux::PROJECT, linux::PATCHES, &linux_options[..]),
+        ("qemu", &qemu::PROJECT, qemu::PATCHES, &[]),
+    ] {
+        let series = patches::series(&checkout.root, folders)?;
+        if !series.is_empty() {
+            let mut command = Command::new("perl");
+            command.arg(checkpatch(checkout, name, project)?).current_dir(&checkout.root);
+            command.args(["--no-tree", "--no-signoff", "--quiet"]).args(options);
+            check(&format!("{name}'s checkpatch"), command.args(series.iter().map(|p| &p.path)))?;
+        }
+    }
+
+    if failed.is_empty() {
+        eprintln!("xtask: all checks passed");
+    } else {
+        eprintln!("xtask: these checks failed: {}", failed.join(", "));
+    }
+    Ok(failed.is_empty())
+}
+
+/// A command on the repository's files that match the patterns, committed or not.
+fn on_files(checkout: &Checkout, program: &str, patterns: &[&str]) -> Result<Command> {
+    let list = checkout.step("lint", "listing files")?.read(
+        Command::new("git")
+            .args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"])
+            .args(patterns)
+            .current_dir(&checkout.root),
+    )?;
+    let paths = list.split_terminator('\0').filter(|path| checkout.root.join(path).exists());
+    let mut command = Command::new(program);
+    command.args(paths).current_dir(&checkout.root);
+    Ok(command)
+}
+
+/// A project's own script for checking patches, with the word lists beside it.
+fn checkpatch(checkout: &Checkout, name: &str, project: &'static Project) -> Result<PathBuf> {
+    let (cache, source) = (&checkout.cache, Source::of(project)?);
+    // The step has the build's name, as it shares that one's tree.
+    let key = source.key()?.with("checkpatch");
+    let result = cache.result(name, &key, &format!("unpacking {name}"), |step, out| {
+        let scripts = Tree::open(cache, step, name, &source)?.source().join("scripts");
+        ["checkpatch.pl", "spelling.txt", "const_structs.checkpatch"]
+            .iter()
+            .filter(|file| scripts.join(file).exists())
+            .try_for_each(|file| files::copy(&scripts.join(file), &out.join(file)))
+    })?;
+    Ok(result.join("checkpatch.pl"))
+}

@@ -1,0 +1,95 @@
+//! `cargo xtask`: builds what is stale, then tests, lints or runs Redoubt.
+
+mod busybox;
+mod cache;
+mod checkout;
+mod files;
+mod lint;
+mod linux;
+mod parts;
+mod patches;
+mod qemu;
+mod rootfs;
+mod rust;
+mod source;
+mod step;
+mod sysroot;
+mod system;
+mod test;
+mod tether;
+mod tree;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result, anyhow, bail};
+
+use checkout::Checkout;
+use parts::Part;
+
+/// Redoubt's own failure, as opposed to that of a user's command or of a test.
+const SET_UP_FAILED: u8 = 125;
+
+const USAGE: &str = "\
+Usage: cargo xtask VERB [ARGUMENTS]
+
+  build [PART...]       build these parts, or all that `run` needs
+  test [--all] [NAME]   run the quick tests, all tests, or those whose name holds NAME
+  lint                  check the format of all code, and run its linters
+
+Any other verb builds what is stale, and then is `redoubt VERB`:
+";
+
+fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    match dispatch(&arguments) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("xtask: {error:#}");
+            ExitCode::from(SET_UP_FAILED)
+        }
+    }
+}
+
+/// Does what the arguments ask for, and tells whether all tests or checks passed.
+fn dispatch(arguments: &[OsString]) -> Result<bool> {
+    let checkout = Checkout::open()?;
+    let words: Vec<_> = arguments.iter().map(|a| a.to_string_lossy()).collect();
+    let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
+    match words[..] {
+        [] | ["help" | "--help" | "-h"] | ["build" | "test" | "lint", "--help" | "-h"] => {
+            eprintln!("{USAGE}");
+            Err(become_redoubt(&checkout, &[Part::Redoubt], &["--help".into()]))
+        }
+        ["build"] => parts::build(&checkout, Part::MACHINE).map(|()| true),
+        ["build", ref names @ ..] => {
+            let wanted: Result<Vec<Part>> = names.iter().map(|name| name.parse()).collect();
+            parts::build(&checkout, &wanted?).map(|()| true)
+        }
+        ["test", ref options @ ..] => test::run(&checkout, &test::Selection::parse(options)?),
+        ["lint"] => lint::run(&checkout),
+        ["lint", extra, ..] => bail!("`lint` takes no arguments, but got `{extra}`"),
+        _ => Err(become_redoubt(&checkout, &Part::needed_by(&words), arguments)),
+    }
+}
+
+/// Replaces this process, so that signals, stdin and the status need no relay.
+fn become_redoubt(checkout: &Checkout, needed: &[Part], arguments: &[OsString]) -> anyhow::Error {
+    if let Err(error) = parts::build(checkout, needed) {
+        return error;
+    }
+    let program = checkout.redoubt();
+    let error = Command::new(&program)
+        .args(arguments)
+        .env(checkout::IMAGES_VARIABLE, checkout.images())
+        .exec();
+    anyhow!(error).context(format!("cannot start {}", program.display()))
+}
+
+/// The argument that makes `make` or `ninja` use every core.
+fn jobs() -> Result<String> {
+    let cores = std::thread::available_parallelism().context("cannot count the cores")?;
+    Ok(format!("-j{cores}"))
+}

@@ -1,0 +1,195 @@
+//! The parts of a machine: which a verb needs, and how each gets into the folder of images.
+
+use std::path::Path;
+use std::process::Command;
+use std::str::FromStr;
+use std::sync::mpsc;
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::checkout::Checkout;
+use crate::step::Step;
+use crate::{busybox, files, linux, qemu, rootfs, rust, system};
+
+/// EL3 and the RMM each have this much of the flash, in that order.
+const FLASH_SLOT: usize = 1 << 20;
+
+/// Something that `build` can build.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    /// The emulator.
+    Qemu,
+    /// The kernel of the host and the guest.
+    Linux,
+    /// The flash image.
+    Monitor,
+    /// The root file systems of the host and the guest.
+    Rootfs,
+    /// The `redoubt` program.
+    Redoubt,
+    /// The bare host.
+    Bare,
+    /// The benchmark payload.
+    RmiBench,
+    /// Debian's own kernel, for the tests.
+    DebianKernel,
+}
+
+const NAMES: &[(&str, Part)] = &[
+    ("qemu", Part::Qemu),
+    ("linux", Part::Linux),
+    ("monitor", Part::Monitor),
+    ("rootfs", Part::Rootfs),
+    ("redoubt", Part::Redoubt),
+    ("bare", Part::Bare),
+    ("rmi-bench", Part::RmiBench),
+    ("debian-kernel", Part::DebianKernel),
+];
+
+impl FromStr for Part {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let part = NAMES.iter().find(|entry| entry.0 == name).map(|entry| entry.1);
+        let names: Vec<&str> = NAMES.iter().map(|entry| entry.0).collect();
+        part.with_context(|| {
+            format!("there is no part `{name}`. The parts are: {}", names.join(", "))
+        })
+    }
+}
+
+impl Part {
+    /// All that a machine with a Linux host needs.
+    pub const MACHINE: &[Self] =
+        &[Self::Qemu, Self::Linux, Self::Monitor, Self::Rootfs, Self::Redoubt];
+
+    /// The parts that `redoubt` needs for these arguments.
+    pub fn needed_by(arguments: &[&str]) -> Vec<Self> {
+        let own: Vec<&str> = arguments.iter().copied().take_while(|word| *word != "--").collect();
+        let has = |option| own.iter().any(|word| word.split('=').next() == Some(option));
+        let boots = matches!(own[..], ["run" | "start", ..] | ["demo", _, ..]);
+        if !boots || has("--help") || has("-h") {
+            return vec![Self::Redoubt];
+        }
+        let is_replaced = |part: &Self| match part {
+            Self::Qemu => has("--qemu"),
+            Self::Monitor => has("--firmware"),
+            Self::Linux | Self::Rootfs => has("--payload"),
+            _ => false,
+        };
+        Self::MACHINE.iter().copied().filter(|part| !is_replaced(part)).collect()
+    }
+
+    fn build(self, checkout: &Checkout) -> Result<()> {
+        let image = |name| checkout.images().join(name);
+        match self {
+            Self::Qemu => files::link(&qemu::build(checkout)?, &image(qemu::PROGRAM)),
+            Self::Linux => files::link(&linux::build(checkout)?, &image("Image")),
+            Self::DebianKernel => {
+                files::link(&linux::debian_kernel(checkout)?, &image("debian-kernel"))
+            }
+            Self::Monitor => monitor(checkout),
+            Self::Rootfs => root_file_systems(checkout),
+            Self::Redoubt => {
+                let step = checkout.step("redoubt", "building redoubt")?;
+                step.run(rust::native(checkout, "build").args(["--release", "--package=redoubt"]))
+            }
+            Self::Bare => {
+                let step = checkout.step("bare", "building the bare host")?;
+                let built = rust::BARE_METAL.build(checkout, &step, &["redoubt-bare"])?;
+                files::write(&image("bare.bin"), flatten(&step, &built.join("redoubt-bare"))?)
+            }
+            Self::RmiBench => {
+                let step = checkout.step("rmi-bench", "building rmi-bench")?;
+                let program = checkout.target.join("rmi-bench.elf");
+                step.run(compile_rmi_bench(checkout).arg("-o").arg(&program))?;
+                files::write(&image("rmi-bench.bin"), flatten(&step, &program)?)
+            }
+        }
+    }
+}
+
+/// Builds the parts side by side, so that one's serial phases leave no core idle. Returns at the
+/// first failure, and the other builds then end with xtask.
+pub fn build(checkout: &Checkout, parts: &[Part]) -> Result<()> {
+    if parts != [Part::Redoubt] {
+        system::require(&checkout.cache, &[system::BUILD])?;
+    }
+    let (sender, outcomes) = mpsc::channel();
+    for &part in parts {
+        let (sender, checkout) = (sender.clone(), checkout.clone());
+        thread::spawn(move || sender.send(part.build(&checkout)));
+    }
+    drop(sender);
+    parts.iter().try_for_each(|_| outcomes.recv().context("a build panicked")?)
+}
+
+fn monitor(checkout: &Checkout) -> Result<()> {
+    let step = checkout.step("monitor", "building the monitor")?;
+    let stages = ["redoubt-root", "redoubt-rmm"];
+    let built = rust::BARE_METAL.build(checkout, &step, &stages)?;
+    let mut flash = Vec::new();
+    for (slot, stage) in stages.iter().enumerate() {
+        let code = flatten(&step, &built.join(stage))?;
+        let size = code.len();
+        ensure!(size <= FLASH_SLOT, "{stage} has {size} bytes, and its slot only {FLASH_SLOT}");
+        flash.resize(slot * FLASH_SLOT, 0);
+        flash.extend(code);
+    }
+    files::write(&checkout.images().join("flash.bin"), flash)
+}
+
+fn root_file_systems(checkout: &Checkout) -> Result<()> {
+    let busybox = files::read(&busybox::get(&checkout.cache)?)?;
+    let step = checkout.step("rootfs", "building the VMM and the agents")?;
+    let built = rust::LINUX.build(checkout, &step, rust::LINUX.packages)?;
+    let pack = |image, names: &[&str]| {
+        let programs = names.iter().map(|&name| Ok((name, files::read(&built.join(name))?)));
+        let archive = rootfs::archive(&busybox, &programs.collect::<Result<Vec<_>>>()?)?;
+        files::write(&checkout.images().join(image), archive)
+    };
+    pack("host.cpio", &["redoubt-host", "redoubt-vmm"])?;
+    pack("guest.cpio", &["redoubt-guest"])
+}
+
+/// An ELF program as the bytes to load.
+fn flatten(step: &Step, program: &Path) -> Result<Vec<u8>> {
+    let flat = program.with_extension("bin");
+    step.run(
+        Command::new("aarch64-linux-gnu-objcopy").args(["-O", "binary"]).args([program, &flat]),
+    )?;
+    files::read(&flat)
+}
+
+/// The compiler's command for the benchmark. Its figures compare only under these options.
+pub fn compile_rmi_bench(checkout: &Checkout) -> Command {
+    let mut gcc = Command::new("aarch64-linux-gnu-gcc");
+    gcc.current_dir(checkout.root.join("tests/rmi-bench"))
+        .args(["-O2", "-ffreestanding", "-nostdlib", "-static", "-fno-pie", "-no-pie"])
+        .args(["-mgeneral-regs-only", "-mstrict-align", "-fno-stack-protector"])
+        .args(["-DBASE=0x60000000", "-Wl,--defsym=BASE=0x60000000"])
+        .args(["-Wl,-T,link.ld,--build-id=none,--no-warn-rwx-segments", "start.S", "bench.c"]);
+    gcc
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Part::{self, *};
+
+    fn needs(line: &str) -> Vec<Part> {
+        Part::needed_by(&line.split(' ').collect::<Vec<_>>())
+    }
+
+    #[test]
+    fn a_verb_builds_only_what_it_needs() {
+        for line in ["ps", "stop a", "exec a -- true", "run --help", "demo", "rnu", "--version"] {
+            assert_eq!(needs(line), [Redoubt], "{line}");
+        }
+        for line in ["run", "start a", "demo isolation", "run -- ls --help --payload"] {
+            assert_eq!(needs(line), Part::MACHINE, "{line}");
+        }
+        assert_eq!(needs("run --payload p"), [Qemu, Monitor, Redoubt]);
+        assert_eq!(needs("run --payload=p --qemu q --firmware=f"), [Redoubt]);
+    }
+}

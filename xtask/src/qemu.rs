@@ -1,0 +1,81 @@
+//! QEMU: one target, and only the devices that the machine has.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::cache::Key;
+use crate::checkout::Checkout;
+use crate::source::{Project, Source, debian, upstream};
+use crate::tree::Tree;
+use crate::{files, patches};
+
+/// The emulator's file name.
+pub const PROGRAM: &str = "qemu-system-aarch64";
+/// The folders of QEMU's patches.
+pub const PATCHES: &[&str] = &["qemu-patches"];
+
+/// QEMU 10.0.
+pub const PROJECT: Project = Project {
+    variable: "REDOUBT_QEMU_SOURCE",
+    debian: debian::Package { name: "qemu", suite: "trixie", kind: debian::Kind::Source("qemu") },
+    upstream: upstream::Release {
+        name: "qemu",
+        tarball: "https://download.qemu.org/qemu-10.0.13.tar.xz",
+        signature: "https://download.qemu.org/qemu-10.0.13.tar.xz.sig",
+        signed_uncompressed: false,
+        signer: "CEACC9E15534EBABB82D3FA03353C9CEF108B584",
+        key_server: upstream::KEY_SERVER,
+    },
+};
+
+/// QEMU needs Meson 1.5. Its releases bundle one, Debian takes that out, and Debian 12's is older.
+const MESON: debian::Package =
+    debian::Package { name: "meson", suite: "trixie", kind: debian::Kind::Binary("^meson$") };
+
+const OPTIONS: &[&str] = &[
+    "--target-list=aarch64-softmmu",
+    "--without-default-features",
+    "--without-default-devices",
+    "--with-devices-aarch64=redoubt",
+    "--enable-system",
+    "--enable-tcg",
+    "--enable-tpm",
+    "--enable-fdt=system",
+    "--disable-debug-info",
+    "--disable-docs",
+    "--disable-download",
+    "--disable-install-blobs",
+    "--disable-qom-cast-debug",
+    "--disable-werror",
+];
+
+/// The emulator, from the cache or newly built.
+pub fn build(checkout: &Checkout) -> Result<PathBuf> {
+    let cache = &checkout.cache;
+    let source = Source::of(&PROJECT)?;
+    let series = patches::series(&checkout.root, PATCHES)?;
+    let devices = files::read(&checkout.root.join("qemu-patches/devices.mak"))?;
+    let key = source.key()?.with_all(OPTIONS).with_all(&series).with(&devices);
+    let result = cache.result("qemu", &key, "building QEMU", |step, out| {
+        let tree = Tree::open(cache, step, "qemu", &source)?;
+        tree.patch(step, &series)?;
+        let list = tree.source().join("configs/devices/aarch64-softmmu/redoubt.mak");
+        files::write(&list, &devices)?;
+
+        let (mut configure, mut ninja) =
+            (tree.command("../source/configure"), tree.command("ninja"));
+        if debian::is_available() {
+            let modules = MESON.fetch(cache)?.join("usr/lib/python3/dist-packages");
+            configure.env("PYTHONPATH", &modules).arg("--python=/usr/bin/python3");
+            ninja.env("PYTHONPATH", &modules);
+        }
+        tree.once("configured", &Key::default().with_all(OPTIONS), || {
+            files::make_empty_folder(&tree.build())?;
+            step.run(configure.args(OPTIONS))
+        })?;
+        step.run(ninja.arg(crate::jobs()?).arg(PROGRAM))?;
+        files::copy(&tree.build().join(PROGRAM), &out.join(PROGRAM))
+    })?;
+    Ok(result.join(PROGRAM))
+}

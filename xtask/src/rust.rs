@@ -1,0 +1,81 @@
+//! Running Cargo for this computer, for Linux on the machine, and for its bare metal.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::checkout::Checkout;
+use crate::step::Step;
+use crate::sysroot;
+
+/// A kind of program for the emulated machine.
+pub struct Target {
+    /// Rust's name for it.
+    pub triple: &'static str,
+    /// The workspace's packages that are made for it.
+    pub packages: &'static [&'static str],
+    profile: &'static str,
+    flags: &'static [&'static str],
+    library: &'static [&'static str],
+}
+
+/// The monitor and the bare host. These packages build for nothing else.
+pub const BARE_METAL: Target = Target {
+    triple: "aarch64-unknown-none-softfloat",
+    packages: &["redoubt-hal", "redoubt-root", "redoubt-rmm", "redoubt-bare"],
+    profile: "firmware",
+    flags: &[],
+    library: &["-Zbuild-std=core,alloc", "-Zbuild-std-features=compiler-builtins-mem"],
+};
+
+/// Static programs for the host and the guest. Their unit tests run on this computer.
+pub const LINUX: Target = Target {
+    triple: "aarch64-unknown-linux-gnu",
+    packages: &["redoubt-host", "redoubt-vmm", "redoubt-guest"],
+    profile: "release",
+    flags: &["-C", "target-feature=+crt-static"],
+    library: &["-Zbuild-std=std,panic_abort,test"],
+};
+
+/// The Cargo that started xtask.
+pub fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
+}
+
+/// `cargo VERB` in the checkout, for this computer.
+pub fn native(checkout: &Checkout, verb: &str) -> Command {
+    let mut command = cargo();
+    command.arg(verb).current_dir(&checkout.root).env("CARGO_TARGET_DIR", &checkout.target);
+    command
+}
+
+/// `cargo VERB` on every package that builds for this computer.
+pub fn native_workspace(checkout: &Checkout, verb: &str) -> Command {
+    let mut command = native(checkout, verb);
+    command.arg("--workspace");
+    command.args(BARE_METAL.packages.iter().map(|name| format!("--exclude={name}")));
+    command
+}
+
+impl Target {
+    /// `cargo VERB` on these packages, for this target.
+    pub fn cargo(&self, checkout: &Checkout, verb: &str, packages: &[&str]) -> Result<Command> {
+        let sysroot = sysroot::for_target(&checkout.cache, self.triple, self.library)?;
+        let sysroot = sysroot.map(|path| path.display().to_string());
+        let mut flags: Vec<&str> = sysroot.iter().flat_map(|path| ["--sysroot", path]).collect();
+        flags.extend(self.flags);
+        let mut command = native(checkout, verb);
+        command.args(["--target", self.triple]);
+        command.args(packages.iter().map(|name| format!("--package={name}")));
+        // This overrides the user's own flags, which are meant for this computer.
+        command.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
+        Ok(command)
+    }
+
+    /// Builds these packages, and returns the folder that has their programs.
+    pub fn build(&self, checkout: &Checkout, step: &Step, packages: &[&str]) -> Result<PathBuf> {
+        step.run(self.cargo(checkout, "build", packages)?.args(["--profile", self.profile]))?;
+        Ok(checkout.target.join(self.triple).join(self.profile))
+    }
+}

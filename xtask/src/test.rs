@@ -1,0 +1,142 @@
+//! `cargo xtask test`: the unit tests, and the suites that run through QEMU.
+
+use std::process::Command;
+
+use anyhow::{Result, bail};
+
+use crate::checkout::{Checkout, IMAGES_VARIABLE};
+use crate::parts::{self, Part};
+use crate::{rust, system, tether};
+
+/// The package whose tests need QEMU.
+const PACKAGE: &str = "redoubt-tests";
+/// Tests in a module of this name run only under `--all`, or when they are named.
+const SLOW: &str = "slow::";
+
+/// Tests that one Cargo command runs.
+struct Suite {
+    /// Its test program in [`PACKAGE`]. The unit tests of all other packages have none.
+    program: Option<&'static str>,
+    needs: &'static [&'static [Part]],
+}
+
+/// Those that are quickest to build after an edit of the monitor come first.
+const SUITES: &[Suite] = &[
+    Suite { program: Some("abi"), needs: &[&[Part::Qemu, Part::Monitor, Part::Bare]] },
+    Suite {
+        program: Some("machine"),
+        needs: &[Part::MACHINE, &[Part::RmiBench, Part::DebianKernel]],
+    },
+    Suite { program: None, needs: &[] },
+];
+
+/// Which tests to run.
+pub struct Selection<'a> {
+    all: bool,
+    name: Option<&'a str>,
+}
+
+impl<'a> Selection<'a> {
+    /// Reads `[--all] [NAME]`.
+    pub fn parse(arguments: &[&'a str]) -> Result<Self> {
+        let mut selection = Self { all: false, name: None };
+        for &argument in arguments {
+            match argument {
+                "--all" => selection.all = true,
+                name if !name.starts_with('-') && selection.name.is_none() => {
+                    selection.name = Some(name)
+                }
+                _ => bail!("unexpected `{argument}`. Usage: cargo xtask test [--all] [NAME]"),
+            }
+        }
+        Ok(selection)
+    }
+
+    fn is_quick(&self) -> bool {
+        !self.all && self.name.is_none()
+    }
+
+    /// The suites to run. Looking into a suite means building it, so without `--all` the search
+    /// for a name ends at the first suite that has it.
+    fn suites(&self, checkout: &Checkout) -> Result<Vec<&'static Suite>> {
+        let Some(name) = self.name else {
+            return Ok(SUITES.iter().collect());
+        };
+        let mut found = Vec::new();
+        for suite in SUITES {
+            if (self.all || found.is_empty()) && !suite.list(checkout, name)?.is_empty() {
+                found.push(suite);
+            }
+        }
+        if found.is_empty() {
+            bail!("no test has `{name}` in its name");
+        }
+        Ok(found)
+    }
+}
+
+/// Builds what the selected tests need, runs them, and tells whether all passed.
+pub fn run(checkout: &Checkout, selection: &Selection) -> Result<bool> {
+    system::require(&checkout.cache, &[system::BUILD])?;
+    let suites = selection.suites(checkout)?;
+    let mut needed = Vec::new();
+    for part in suites.iter().flat_map(|suite| suite.needs.concat()) {
+        if !needed.contains(&part) {
+            needed.push(part);
+        }
+    }
+    parts::build(checkout, &needed)?;
+
+    let (mut failed, mut left_out) = (Vec::new(), Vec::new());
+    for suite in &suites {
+        let mut command = suite.cargo(checkout);
+        command.args(selection.name);
+        if selection.is_quick() {
+            command.args(["--skip", SLOW]);
+        }
+        if !tether::run(&mut command)?.success() {
+            failed.push(suite.name());
+        } else if selection.is_quick() {
+            left_out.extend(suite.list(checkout, SLOW)?);
+        }
+    }
+    if selection.name.is_some() && !selection.all {
+        let later = SUITES.iter().skip_while(|suite| suite.program != suites[0].program).skip(1);
+        left_out.extend(later.map(|suite| format!("any matching {} tests", suite.name())));
+    }
+    if !left_out.is_empty() {
+        eprintln!("xtask: left out, as there was no --all:\n    {}", left_out.join("\n    "));
+    }
+    if !failed.is_empty() {
+        eprintln!("xtask: these suites failed: {}", failed.join(", "));
+    }
+    Ok(failed.is_empty())
+}
+
+impl Suite {
+    fn name(&self) -> &'static str {
+        self.program.unwrap_or("unit")
+    }
+
+    /// The command that runs the suite. Further arguments go to the test harness.
+    fn cargo(&self, checkout: &Checkout) -> Command {
+        let mut command;
+        if let Some(program) = self.program {
+            command = rust::native(checkout, "test");
+            command.args(["--package", PACKAGE, "--test", program]);
+        } else {
+            command = rust::native_workspace(checkout, "test");
+            command.args(["--exclude", PACKAGE]);
+        }
+        command.args(["--no-fail-fast", "--"]);
+        command.env(IMAGES_VARIABLE, checkout.images()).env("REDOUBT_BIN", checkout.redoubt());
+        command
+    }
+
+    /// The suite's tests that have `part` in their names.
+    fn list(&self, checkout: &Checkout, part: &str) -> Result<Vec<String>> {
+        let step = checkout.step("tests", &format!("building the {} tests", self.name()))?;
+        let list = step.read(self.cargo(checkout).args(["--list", part]))?;
+        Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
+    }
+}
