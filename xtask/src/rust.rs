@@ -32,7 +32,7 @@ pub const BARE_METAL: Target = Target {
 /// Static programs for the host and the guest. Their unit tests run on this computer.
 pub const LINUX: Target = Target {
     triple: "aarch64-unknown-linux-gnu",
-    packages: &["redoubt-host", "redoubt-vmm", "redoubt-guest"],
+    packages: &["redoubt-init", "redoubt-host", "redoubt-vmm", "redoubt-guest"],
     profile: "release",
     flags: &["-C", "target-feature=+crt-static"],
     library: &["-Zbuild-std=std,panic_abort,test"],
