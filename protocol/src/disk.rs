@@ -87,9 +87,7 @@ fn perform(request: Request<ByteBuf>, file: &File, geometry: Geometry) -> io::Re
 impl Geometry {
     fn check_range(self, offset: u64, length: usize) -> io::Result<()> {
         if length > MAX_TRANSFER {
-            return Err(invalid(format_args!(
-                "a transfer is limited to {MAX_TRANSFER} bytes"
-            )));
+            return Err(invalid(format_args!("a transfer is limited to {MAX_TRANSFER} bytes")));
         }
         match offset.checked_add(length as u64) {
             Some(end) if end <= self.size => Ok(()),
@@ -124,10 +122,7 @@ impl<S: Read + Write> RemoteDisk<S> {
     /// Fills `buffer` from `offset` on.
     pub fn read_at(&mut self, buffer: &mut [u8], mut offset: u64) -> io::Result<()> {
         for part in buffer.chunks_mut(MAX_TRANSFER) {
-            let data = self.call(&Request::Read {
-                offset,
-                length: part.len() as u32,
-            })?;
+            let data = self.call(&Request::Read { offset, length: part.len() as u32 })?;
             if data.len() != part.len() {
                 return Err(invalid("the disk's server answered with the wrong length"));
             }
@@ -140,10 +135,7 @@ impl<S: Read + Write> RemoteDisk<S> {
     /// Writes all of `data` from `offset` on.
     pub fn write_at(&mut self, data: &[u8], mut offset: u64) -> io::Result<()> {
         for part in data.chunks(MAX_TRANSFER) {
-            self.call(&Request::Write {
-                offset,
-                data: Bytes::new(part),
-            })?;
+            self.call(&Request::Write { offset, data: Bytes::new(part) })?;
             offset = offset.saturating_add(part.len() as u64);
         }
         Ok(())

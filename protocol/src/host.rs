@@ -61,30 +61,13 @@ pub enum HashAlgorithm {
 #[expect(missing_docs, reason = "the functions below document each request")]
 pub enum Request {
     AttachDisk,
-    Start {
-        spec: GuestSpec,
-        kernel_size: u64,
-        initrd_size: u64,
-    },
-    Stop {
-        guest: GuestId,
-        grace: Duration,
-    },
-    ConnectAgent {
-        guest: GuestId,
-    },
-    ConnectTcp {
-        guest: GuestId,
-        port: u16,
-    },
-    ConnectConsole {
-        guest: GuestId,
-    },
-    Unpack {
-        size: u64,
-    },
+    Start { spec: GuestSpec, kernel_size: u64, initrd_size: u64 },
+    Stop { guest: GuestId, grace: Duration },
+    ConnectAgent { guest: GuestId },
+    ConnectTcp { guest: GuestId, port: u16 },
+    ConnectConsole { guest: GuestId },
+    Unpack { size: u64 },
     Run,
-    PowerOff,
 }
 
 /// News of a guest, on the stream that started it.
@@ -138,15 +121,7 @@ pub fn start(
     initrd: &[u8],
 ) -> io::Result<GuestId> {
     let (kernel_size, initrd_size) = (kernel.len() as u64, initrd.len() as u64);
-    upload(
-        stream,
-        &Request::Start {
-            spec,
-            kernel_size,
-            initrd_size,
-        },
-        &[kernel, initrd],
-    )
+    upload(stream, &Request::Start { spec, kernel_size, initrd_size }, &[kernel, initrd])
 }
 
 /// Waits for news on the stream of [`start`].
@@ -178,23 +153,12 @@ pub fn connect_console(stream: &mut (impl Read + Write), guest: GuestId) -> io::
 
 /// Unpacks a newc cpio archive in the host's root folder.
 pub fn unpack(stream: &mut (impl Read + Write), archive: &[u8]) -> io::Result<()> {
-    upload(
-        stream,
-        &Request::Unpack {
-            size: archive.len() as u64,
-        },
-        &[archive],
-    )
+    upload(stream, &Request::Unpack { size: archive.len() as u64 }, &[archive])
 }
 
 /// Makes `stream` ready for [`crate::command::start`], to run a command on the host.
 pub fn run(stream: &mut (impl Read + Write)) -> io::Result<()> {
     call(stream, &Request::Run)
-}
-
-/// Ends every guest and powers the machine off. The answer comes first.
-pub fn power_off(stream: &mut (impl Read + Write)) -> io::Result<()> {
-    call(stream, &Request::PowerOff)
 }
 
 fn call<T: DeserializeOwned>(stream: &mut (impl Read + Write), request: &Request) -> io::Result<T> {

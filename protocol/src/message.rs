@@ -65,13 +65,7 @@ pub(crate) fn printable(text: &str) -> String {
     const MAX_CHARACTERS: usize = 2000;
     text.chars()
         .take(MAX_CHARACTERS)
-        .map(|character| {
-            if character.is_control() {
-                ' '
-            } else {
-                character
-            }
-        })
+        .map(|character| if character.is_control() { ' ' } else { character })
         .collect()
 }
 

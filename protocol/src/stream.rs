@@ -61,12 +61,10 @@ pub fn relay(left: &dyn Duplex, right: &dyn Duplex) {
         // If `to` has vanished, `from` may not read its last words until it has finished writing.
         while from.receive(&mut buffer).is_ok_and(|length| length > 0) {}
     };
-    thread::scope(
-        |scope| match thread::Builder::new().spawn_scoped(scope, || pump(left, right)) {
-            Ok(_) => pump(right, left),
-            Err(_) => close_both(),
-        },
-    );
+    thread::scope(|scope| match thread::Builder::new().spawn_scoped(scope, || pump(left, right)) {
+        Ok(_) => pump(right, left),
+        Err(_) => close_both(),
+    });
 }
 
 fn copy(from: &dyn Duplex, to: &dyn Duplex, buffer: &mut [u8]) {

@@ -13,7 +13,5 @@ pub fn wait_while<'a, T>(
     guard: MutexGuard<'a, T>,
     blocked: impl FnMut(&mut T) -> bool,
 ) -> MutexGuard<'a, T> {
-    changed
-        .wait_while(guard, blocked)
-        .unwrap_or_else(PoisonError::into_inner)
+    changed.wait_while(guard, blocked).unwrap_or_else(PoisonError::into_inner)
 }

@@ -17,10 +17,7 @@ pub fn start<R: Read>(
 ) -> io::Result<(Controls, Events<R>)> {
     send_first(&mut writer, command)?;
     let window = Arc::<Window>::default();
-    let controls = Controls {
-        writer: Arc::new(Mutex::new(writer)),
-        window: Arc::clone(&window),
-    };
+    let controls = Controls { writer: Arc::new(Mutex::new(writer)), window: Arc::clone(&window) };
     Ok((controls, Events { reader, window }))
 }
 
@@ -44,11 +41,6 @@ impl Controls {
     /// Ends standard input. On a terminal, this types the end-of-file character.
     pub fn close_stdin(&self) -> io::Result<()> {
         self.send(&Input::CloseStdin)
-    }
-
-    /// Breaks one of the command's output pipes, as when its reader has gone.
-    pub fn close_output(&self, pipe: Pipe) -> io::Result<()> {
-        self.send(&Input::CloseOutput(pipe))
     }
 
     /// Resizes the command's terminal.
@@ -127,10 +119,7 @@ impl Window {
             state.in_flight + length > STDIN_WINDOW && !state.closed
         });
         if state.closed {
-            return Err(io::Error::new(
-                ErrorKind::BrokenPipe,
-                "the command has ended",
-            ));
+            return Err(io::Error::new(ErrorKind::BrokenPipe, "the command has ended"));
         }
         state.in_flight += length;
         Ok(())

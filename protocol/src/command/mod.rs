@@ -59,8 +59,6 @@ pub enum Input {
     Stdin(#[serde(with = "serde_bytes")] Vec<u8>),
     /// The end of standard input.
     CloseStdin,
-    /// Nobody reads this output any more, so the command's next write to it raises `SIGPIPE`.
-    CloseOutput(Pipe),
     /// The terminal has a new size.
     Resize(TerminalSize),
     /// A signal, by its number in Linux, for the command's process group.

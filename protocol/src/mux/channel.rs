@@ -37,10 +37,7 @@ impl Channel {
             state.received.is_empty() && !state.peer_finished && !state.closed
         });
         if state.received.is_empty() && !state.peer_finished {
-            return Err(io::Error::new(
-                ErrorKind::ConnectionReset,
-                "the connection was closed",
-            ));
+            return Err(io::Error::new(ErrorKind::ConnectionReset, "the connection was closed"));
         }
         let length = state.received.read(buffer)?;
         state.consumed += length;
@@ -55,10 +52,7 @@ impl Channel {
             state.in_flight == WINDOW && !state.finished && !state.closed
         });
         if state.finished || state.closed {
-            return Err(io::Error::new(
-                ErrorKind::BrokenPipe,
-                "the connection was closed",
-            ));
+            return Err(io::Error::new(ErrorKind::BrokenPipe, "the connection was closed"));
         }
         let length = wanted.min(WINDOW - state.in_flight);
         state.in_flight += length;

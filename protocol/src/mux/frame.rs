@@ -40,13 +40,7 @@ impl<'a> Frame<'a> {
             Self::Finish => (FINISH, 0, &[]),
             Self::Close => (CLOSE, 0, &[]),
         };
-        [
-            &[kind][..],
-            &stream.to_le_bytes(),
-            &value.to_le_bytes(),
-            data,
-        ]
-        .concat()
+        [&[kind][..], &stream.to_le_bytes(), &value.to_le_bytes(), data].concat()
     }
 
     pub fn read(

@@ -285,24 +285,16 @@ impl Shared {
     ) -> io::Result<Stream> {
         table.check_alive()?;
         if table.channels.len() >= limit {
-            return Err(io::Error::other(format!(
-                "more than {MAX_STREAMS} streams are open"
-            )));
+            return Err(io::Error::other(format!("more than {MAX_STREAMS} streams are open")));
         }
         let channel = Arc::<Channel>::default();
         table.channels.insert(id, Arc::clone(&channel));
-        Ok(Stream(Arc::new(Endpoint {
-            link: Arc::clone(self),
-            id,
-            channel,
-        })))
+        Ok(Stream(Arc::new(Endpoint { link: Arc::clone(self), id, channel })))
     }
 
     fn end(&self, error: &io::Error) {
         let mut table = lock(&self.table);
-        table
-            .end
-            .get_or_insert_with(|| (error.kind(), error.to_string()));
+        table.end.get_or_insert_with(|| (error.kind(), error.to_string()));
         for channel in std::mem::take(&mut table.channels).values() {
             channel.close();
         }

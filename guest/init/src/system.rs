@@ -1,0 +1,70 @@
+//! The life of process 1.
+
+use std::convert::Infallible;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nix::sys::reboot::{RebootMode, reboot};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, sethostname, sync};
+use redoubt_protocol::mux::{Listener, Stream};
+
+use crate::{mounts, network, process};
+
+/// How long processes get to obey each signal on the way down.
+const SIGNAL_GRACE: Duration = Duration::from_secs(2);
+
+/// Whether this process is the system's `/init`.
+pub fn is_init() -> bool {
+    std::process::id() == 1
+}
+
+/// Brings the system up under the host name `name`, runs `agent`, and powers off when it fails.
+pub fn run(name: &str, agent: fn() -> Result<Infallible>) -> ! {
+    let Err(error) = bring_up(name).and_then(|()| agent());
+    eprintln!("{name}: {error:#}");
+    power_off()
+}
+
+fn bring_up(name: &str) -> Result<()> {
+    mounts::mount_standard()?;
+    sethostname(name).context("cannot set the host name")?;
+    // A user's kernel may have no networking, and commands run all the same.
+    if let Err(error) = network::bring_up("lo") {
+        eprintln!("{name}: cannot bring up lo: {error}");
+    }
+    Ok(())
+}
+
+/// Gives each stream of a link a thread that runs `handle`, until the link ends.
+pub fn serve(
+    listener: &Listener,
+    handle: impl Fn(Stream) + Clone + Send + 'static,
+) -> Result<Infallible> {
+    loop {
+        let stream = listener.accept().context("the link has ended")?;
+        let handle = handle.clone();
+        // Without a thread the stream is dropped, which tells its client.
+        if let Err(error) = thread::Builder::new().spawn(move || handle(stream)) {
+            eprintln!("cannot start a thread for a request: {error}");
+        }
+    }
+}
+
+/// Ends every other process, unmounts the disks and powers off.
+pub fn power_off() -> ! {
+    assert!(is_init(), "only process 1 may end the system");
+    let everyone = Pid::from_raw(-1);
+    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+        if process::wait_until_childless(Duration::ZERO) {
+            break;
+        }
+        let _ = kill(everyone, signal);
+        process::wait_until_childless(SIGNAL_GRACE);
+    }
+    mounts::unmount_added();
+    sync();
+    let Err(error) = reboot(RebootMode::RB_POWER_OFF);
+    panic!("cannot power off: {error}")
+}

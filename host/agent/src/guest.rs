@@ -1,0 +1,123 @@
+//! A running guest: its VMM, its network and the link to its agent.
+
+use std::io::{self, PipeReader, Read};
+use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
+use std::thread::{Builder, Scope};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use redoubt_protocol::guest::Request;
+use redoubt_protocol::host::{Ending, Event, GuestSpec};
+use redoubt_protocol::message::{MAX_CHUNK, send, send_first};
+use redoubt_protocol::mux::{Link, Stream};
+use redoubt_protocol::stream::Duplex;
+
+use crate::agent_link;
+use crate::network::Network;
+use crate::upload::GuestFolder;
+use crate::vmm::Vmm;
+
+pub struct Guest {
+    pub vmm: Vmm,
+    pub network: Network,
+    /// The link to its agent, or why there will never be one.
+    agent: OnceLock<Result<Link>>,
+    freed: OnceLock<()>,
+}
+
+impl Guest {
+    /// Starts the VMM, and returns the console's output too. The calling thread moves to the
+    /// guest's network, and must outlive the VMM, which ends when its parent does.
+    pub fn start(
+        spec: &GuestSpec,
+        folder: &GuestFolder,
+        disks: Vec<UnixStream>,
+    ) -> Result<(Self, PipeReader)> {
+        let network = Network::enter_new()?;
+        let (vmm, console) = Vmm::start(spec, folder, disks)?;
+        let guest = Self { vmm, network, agent: OnceLock::new(), freed: OnceLock::new() };
+        Ok((guest, console))
+    }
+
+    /// Starts the threads that serve the guest. Those in `scope` end once the VMM has.
+    pub fn attend<'scope>(
+        &'scope self,
+        scope: &'scope Scope<'scope, '_>,
+        client: &'scope Stream,
+        console: PipeReader,
+    ) -> io::Result<()> {
+        Builder::new().spawn_scoped(scope, || self.connect_agent())?;
+        Builder::new().spawn_scoped(scope, || forward_console(console, client))?;
+        let (vmm, client) = (self.vmm.process.clone(), client.clone());
+        Builder::new().spawn(move || {
+            // The client has nothing more to say, so this returns when it has gone.
+            let _ = client.receive(&mut [0]);
+            vmm.kill_group();
+        })?;
+        Ok(())
+    }
+
+    /// Waits for the guest to end, which is at once if it could not be `attended`.
+    pub fn wait(&self, attended: io::Result<()>) -> Ending {
+        if attended.is_err() {
+            self.vmm.process.kill_group();
+        }
+        let ending = self.vmm.wait();
+        self.network.abort_connections();
+        let _ = self.agent.set(Err(anyhow!("the guest has ended")));
+        attended.map_or_else(|error| Ending::Failed(error.to_string()), |()| ending)
+    }
+
+    /// Lets [`Self::stop`] return.
+    pub fn mark_freed(&self) {
+        let _ = self.freed.set(());
+    }
+
+    /// Waits for the agent, and opens a stream to it for the launcher.
+    pub fn open_session(&self) -> Result<Stream> {
+        match self.agent.wait() {
+            Ok(link) => Ok(request(link, &Request::Session)?),
+            Err(error) => Err(anyhow!("the guest's agent did not start: {error:#}")),
+        }
+    }
+
+    /// Ends the guest, in order if it does so within `grace`, and waits until it has been freed.
+    pub fn stop(&self, grace: Duration) {
+        if !(self.ask_to_power_off() && self.vmm.process.ends_within(grace)) {
+            self.vmm.kill();
+        }
+        self.freed.wait();
+    }
+
+    /// Returns whether there is an agent to ask.
+    fn ask_to_power_off(&self) -> bool {
+        let Some(Ok(link)) = self.agent.get() else { return false };
+        let link = link.clone();
+        // Asking blocks if the guest has stopped reading its link.
+        Builder::new().spawn(move || request(&link, &Request::PowerOff)).is_ok()
+    }
+
+    fn connect_agent(&self) {
+        let link = self.vmm.accept_uart().and_then(|uart| {
+            self.network.configure_tap()?;
+            agent_link::connect(uart, &self.vmm.vsock)
+        });
+        let _ = self.agent.set(link);
+    }
+}
+
+fn request(link: &Link, request: &Request) -> io::Result<Stream> {
+    let mut stream = link.open()?;
+    send_first(&mut stream, request)?;
+    Ok(stream)
+}
+
+fn forward_console(mut console: PipeReader, mut client: &Stream) {
+    let mut buffer = vec![0; MAX_CHUNK];
+    while let Ok(length @ 1..) = console.read(&mut buffer) {
+        if send(&mut client, &Event::Console(buffer[..length].to_vec())).is_err() {
+            return;
+        }
+    }
+}

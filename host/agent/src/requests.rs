@@ -1,0 +1,131 @@
+//! What the host does for each request of [`redoubt_protocol::host`].
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::thread;
+
+use anyhow::{Context, Result};
+use redoubt_init::command;
+use redoubt_protocol::host::{Event, GuestId, GuestSpec, Request};
+use redoubt_protocol::message::{receive_first, send, send_reply};
+use redoubt_protocol::mux::Stream;
+use redoubt_protocol::stream::{Duplex, relay};
+use redoubt_protocol::sync::lock;
+
+use crate::disks::Disks;
+use crate::guest::Guest;
+use crate::memory::{self, Budget};
+use crate::upload::{self, GuestFolder};
+
+pub struct Host {
+    memory: Budget,
+    disks: Disks,
+    guests: Mutex<BTreeMap<GuestId, Arc<Guest>>>,
+    last_guest: AtomicU64,
+}
+
+impl Host {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            memory: Budget::new(memory::available()?),
+            disks: Disks::default(),
+            guests: Mutex::default(),
+            last_guest: AtomicU64::new(0),
+        })
+    }
+
+    /// Serves one stream to its end. It needs a thread to itself, whose network it may change.
+    pub fn handle(&self, mut stream: &Stream) {
+        if let Err(refusal) = self.dispatch(stream) {
+            // A client that has gone needs no answer.
+            let _ = send_reply::<()>(&mut stream, Err(&refusal));
+        }
+        stream.close();
+    }
+
+    /// An error becomes the reply, so nothing may fail once the last reply has gone.
+    fn dispatch(&self, mut stream: &Stream) -> Result<()> {
+        match receive_first(&mut stream)? {
+            Request::AttachDisk => self.disks.attach(stream)?,
+            Request::Start { spec, kernel_size, initrd_size } => {
+                self.run_guest(stream, &spec, kernel_size, initrd_size)?;
+            }
+            Request::Stop { guest, grace } => {
+                if let Ok(guest) = self.guest(guest) {
+                    guest.stop(grace);
+                }
+                agree(stream)?;
+            }
+            Request::ConnectAgent { guest } => {
+                let session = self.guest(guest)?.open_session()?;
+                agree(stream)?;
+                relay(stream, &session);
+            }
+            Request::ConnectTcp { guest, port } => {
+                let connection = self.guest(guest)?.network.connect(port)?;
+                agree(stream)?;
+                relay(stream, &*connection);
+            }
+            Request::ConnectConsole { guest } => {
+                let mut console = self.guest(guest)?.vmm.console_input.try_clone()?;
+                agree(stream)?;
+                // Either side may end first.
+                let _ = io::copy(&mut stream, &mut console);
+            }
+            Request::Unpack { size } => {
+                let _room = self.memory.reserve(size, "the archive")?;
+                agree(stream)?;
+                upload::unpack(stream, size)?;
+                agree(stream)?;
+            }
+            Request::Run => {
+                agree(stream)?;
+                command::serve(stream.clone(), stream);
+            }
+        }
+        Ok(())
+    }
+
+    fn guest(&self, id: GuestId) -> Result<Arc<Guest>> {
+        lock(&self.guests).get(&id).cloned().context("the guest has ended")
+    }
+
+    /// A guest's whole life.
+    fn run_guest(
+        &self,
+        mut client: &Stream,
+        spec: &GuestSpec,
+        kernel_size: u64,
+        initrd_size: u64,
+    ) -> Result<()> {
+        let id = GuestId(self.last_guest.fetch_add(1, Ordering::Relaxed) + 1);
+        let disks = self.disks.take(&spec.disks)?;
+        let files_size = kernel_size.saturating_add(initrd_size);
+        let what = format!("a guest of {} MiB", spec.memory >> 20);
+        let room = self.memory.reserve(memory::guest_cost(spec.memory, files_size), &what)?;
+        agree(client)?;
+        let folder = GuestFolder::receive(id, client, kernel_size, initrd_size)?;
+        let (guest, console) = Guest::start(spec, &folder, disks)?;
+        let guest = Arc::new(guest);
+        lock(&self.guests).insert(id, Arc::clone(&guest));
+
+        let ending = thread::scope(|scope| {
+            let attended =
+                send_reply(&mut client, Ok(id)).and_then(|()| guest.attend(scope, client, console));
+            let ending = guest.wait(attended);
+            drop((folder, room));
+            lock(&self.guests).remove(&id);
+            guest.mark_freed();
+            ending
+        });
+        // A client that has gone needs no news.
+        let _ = send(&mut client, &Event::Ended(ending));
+        Ok(())
+    }
+}
+
+fn agree(mut stream: &Stream) -> io::Result<()> {
+    send_reply(&mut stream, Ok(()))
+}
