@@ -5,8 +5,7 @@ fn array_at<const N: usize>(file: &[u8], offset: usize) -> Option<[u8; N]> {
 }
 
 pub fn has_at(file: &[u8], offset: usize, magic: &[u8]) -> bool {
-    file.get(offset..)
-        .is_some_and(|rest| rest.starts_with(magic))
+    file.get(offset..).is_some_and(|rest| rest.starts_with(magic))
 }
 
 pub fn u16_at(file: &[u8], offset: usize) -> Option<u16> {

@@ -30,11 +30,7 @@ pub fn build(guest: &Guest, command_line: &str, initrd: &Range<u64>) -> Result<V
         gic(tree, guest.cpus)?;
         timer(tree)?;
         uarts(tree)?;
-        guest
-            .devices
-            .slots()
-            .into_iter()
-            .try_for_each(|(_, slot)| virtio(tree, slot))
+        guest.devices.slots().into_iter().try_for_each(|(_, slot)| virtio(tree, slot))
     })?;
     tree.finish()
 }
@@ -95,23 +91,17 @@ fn psci(tree: &mut FdtWriter, is_realm: bool) -> Result<()> {
 }
 
 fn gic(tree: &mut FdtWriter, cpus: u32) -> Result<()> {
-    node(
-        tree,
-        &format!("interrupt-controller@{:x}", map::GIC_DISTRIBUTOR),
-        |tree| {
-            tree.property_string("compatible", "arm,gic-v3")?;
-            tree.property_null("interrupt-controller")?;
-            tree.property_u32("#interrupt-cells", 3)?;
-            tree.property_u32("#address-cells", 0)?;
-            let distributor = [map::GIC_DISTRIBUTOR, map::GIC_DISTRIBUTOR_SIZE];
-            let redistributors = [
-                map::GIC_REDISTRIBUTORS,
-                map::GIC_REDISTRIBUTOR_SIZE * u64::from(cpus),
-            ];
-            tree.property_array_u64("reg", [distributor, redistributors].as_flattened())?;
-            tree.property_phandle(GIC_PHANDLE)
-        },
-    )
+    node(tree, &format!("interrupt-controller@{:x}", map::GIC_DISTRIBUTOR), |tree| {
+        tree.property_string("compatible", "arm,gic-v3")?;
+        tree.property_null("interrupt-controller")?;
+        tree.property_u32("#interrupt-cells", 3)?;
+        tree.property_u32("#address-cells", 0)?;
+        let distributor = [map::GIC_DISTRIBUTOR, map::GIC_DISTRIBUTOR_SIZE];
+        let redistributors =
+            [map::GIC_REDISTRIBUTORS, map::GIC_REDISTRIBUTOR_SIZE * u64::from(cpus)];
+        tree.property_array_u64("reg", [distributor, redistributors].as_flattened())?;
+        tree.property_phandle(GIC_PHANDLE)
+    })
 }
 
 fn timer(tree: &mut FdtWriter) -> Result<()> {
@@ -137,12 +127,9 @@ fn uarts(tree: &mut FdtWriter) -> Result<()> {
         })?;
     }
     node(tree, "aliases", |tree| {
-        map::UARTS
-            .into_iter()
-            .enumerate()
-            .try_for_each(|(index, slot)| {
-                tree.property_string(&format!("serial{index}"), &format!("/{}", uart_name(slot)))
-            })
+        map::UARTS.into_iter().enumerate().try_for_each(|(index, slot)| {
+            tree.property_string(&format!("serial{index}"), &format!("/{}", uart_name(slot)))
+        })
     })
 }
 

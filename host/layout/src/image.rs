@@ -42,21 +42,14 @@ impl Header {
             return Err(KernelError::WrongArchitecture("big-endian"));
         }
         if text_offset >= BASE_ALIGNMENT || !text_offset.is_multiple_of(crate::map::GRANULE_SIZE) {
-            return Err(KernelError::Corrupt(format!(
-                "its load offset is {text_offset:#x}"
-            )));
+            return Err(KernelError::Corrupt(format!("its load offset is {text_offset:#x}")));
         }
         if image_size == 0 || image_size > u64::from(u32::MAX) {
-            return Err(KernelError::Corrupt(format!(
-                "its size in memory is {image_size:#x}"
-            )));
+            return Err(KernelError::Corrupt(format!("its size in memory is {image_size:#x}")));
         }
         require_size(image, end_of_sections(image).max(end_of_boot_code(image)))?;
         // A signature may follow the image, and make the file the longer of the two.
-        Ok(Self {
-            text_offset,
-            footprint: image_size.max(image.len() as u64),
-        })
+        Ok(Self { text_offset, footprint: image_size.max(image.len() as u64) })
     }
 }
 
@@ -90,10 +83,8 @@ impl<'a> PeHeader<'a> {
         let table = self.offset + COFF_HEADER_SIZE + optional_header_size;
         let ends = (0..count).map_while(|index| {
             let section = table + index * SECTION_HEADER_SIZE;
-            let (size, start) = (
-                u32_at(self.file, section + 16)?,
-                u32_at(self.file, section + 20)?,
-            );
+            let (size, start) =
+                (u32_at(self.file, section + 16)?, u32_at(self.file, section + 20)?);
             Some(u64::from(start) + u64::from(size))
         });
         ends.max()
@@ -102,19 +93,14 @@ impl<'a> PeHeader<'a> {
 
 /// With an EFI stub, this is the exact size of the file.
 fn end_of_sections(image: &[u8]) -> u64 {
-    PeHeader::find(image)
-        .and_then(|pe| pe.end_of_sections())
-        .unwrap_or_default()
+    PeHeader::find(image).and_then(|pe| pe.end_of_sections()).unwrap_or_default()
 }
 
 /// The header branches to the entry point, which Linux places after its text and read-only data.
 /// That code begins with calls, into the init text beyond it. Only a cut in the data goes unseen.
 fn end_of_boot_code(image: &[u8]) -> u64 {
     const INSTRUCTIONS_FOLLOWED: usize = 16;
-    let Some(entry) = [0, 4]
-        .into_iter()
-        .find_map(|at| branch_target(image, at, BRANCH))
-    else {
+    let Some(entry) = [0, 4].into_iter().find_map(|at| branch_target(image, at, BRANCH)) else {
         return 0;
     };
     let furthest = (entry..)

@@ -76,10 +76,7 @@ impl Kernel {
             return Err(diagnose(&file));
         }
         let header = Header::parse(&file)?;
-        Ok(Self {
-            image: file,
-            header,
-        })
+        Ok(Self { image: file, header })
     }
 
     /// The plain `Image`, which [`Kernel::unpack`] takes back unchanged.
@@ -109,16 +106,10 @@ fn unpack_zboot(file: &[u8]) -> Result<Vec<u8>, KernelError> {
     // The size leaves out a four-byte trailer, which for gzip is part of the stream. Both
     // decoders find their own end.
     let payload = &file[start as usize..];
-    match file[24..56]
-        .split(|&byte| byte == 0)
-        .next()
-        .unwrap_or_default()
-    {
+    match file[24..56].split(|&byte| byte == 0).next().unwrap_or_default() {
         b"gzip" => gunzip(payload),
         b"zstd" | b"zstd22" => unzstd(payload),
-        other => Err(KernelError::UnsupportedCompression(
-            other.escape_ascii().to_string(),
-        )),
+        other => Err(KernelError::UnsupportedCompression(other.escape_ascii().to_string())),
     }
 }
 
@@ -170,16 +161,11 @@ fn diagnose(file: &[u8]) -> KernelError {
     if file.is_empty() {
         return KernelError::Empty;
     }
-    if let Some((.., kind)) = FOREIGN_KERNELS
-        .iter()
-        .find(|(at, magic, _)| has_at(file, *at, magic))
+    if let Some((.., kind)) = FOREIGN_KERNELS.iter().find(|(at, magic, _)| has_at(file, *at, magic))
     {
         return KernelError::WrongArchitecture(kind);
     }
-    if let Some((_, method)) = COMPRESSIONS
-        .iter()
-        .find(|(magic, _)| file.starts_with(magic))
-    {
+    if let Some((_, method)) = COMPRESSIONS.iter().find(|(magic, _)| file.starts_with(magic)) {
         return KernelError::UnsupportedCompression((*method).into());
     }
     if file.starts_with(b"\x7fELF") {

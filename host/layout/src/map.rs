@@ -18,16 +18,8 @@ pub(crate) const GIC_REDISTRIBUTOR_SIZE: u64 = 0x2_0000;
 pub const RAM_BASE: u64 = 0x8000_0000;
 
 /// The 16550 UARTs, `ttyS0` and `ttyS1`.
-pub const UARTS: [Slot; 2] = [
-    Slot {
-        address: 0x0900_0000,
-        spi: 0,
-    },
-    Slot {
-        address: 0x0901_0000,
-        spi: 1,
-    },
-];
+pub const UARTS: [Slot; 2] =
+    [Slot { address: 0x0900_0000, spi: 0 }, Slot { address: 0x0901_0000, spi: 1 }];
 
 /// A device's registers and its edge-triggered interrupt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,9 +36,6 @@ impl Slot {
 
     /// Slots are 64 KiB apart, so each has a page to itself whatever the guest's page size.
     pub(crate) fn virtio(index: u32) -> Self {
-        Self {
-            address: 0x0a00_0000 + u64::from(index) * 0x1_0000,
-            spi: UARTS.len() as u32 + index,
-        }
+        Self { address: 0x0a00_0000 + u64::from(index) * 0x1_0000, spi: UARTS.len() as u32 + index }
     }
 }

@@ -19,6 +19,9 @@ const DEVICE_TREE_ROOM: u64 = 0x1_0000;
 /// What Linux allocates on its way to `init`, at the least.
 const WORKING_MEMORY: u64 = 12 * MIB;
 
+/// Enough for three busy disks. Beyond that a request may have to wait for room.
+const MAX_BOUNCE_POOL: u64 = 16 * MIB;
+
 /// Why a guest cannot be laid out.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -117,37 +120,22 @@ impl<'a> BootPlan<'a> {
         let needed = initrd.end - RAM_BASE + initrd_size + bounce_pool(guest) + WORKING_MEMORY;
         if guest.memory < needed {
             let needed = needed.next_multiple_of(MIB);
-            return Err(PlanError::MemoryTooSmall {
-                memory: guest.memory,
-                needed,
-            });
+            return Err(PlanError::MemoryTooSmall { memory: guest.memory, needed });
         }
 
         let tree_bytes = device_tree::build(guest, &command_line, &initrd)
             .expect("the names are fixed, and the one free string has no NUL");
         let mut segments = vec![
-            Segment {
-                address: kernel,
-                bytes: guest.kernel.image().into(),
-            },
-            Segment {
-                address: tree,
-                bytes: tree_bytes.into(),
-            },
-            Segment {
-                address: initrd.start,
-                bytes: initrd_bytes.into(),
-            },
+            Segment { address: kernel, bytes: guest.kernel.image().into() },
+            Segment { address: tree, bytes: tree_bytes.into() },
+            Segment { address: initrd.start, bytes: initrd_bytes.into() },
         ];
         segments.retain(|segment| !segment.bytes.is_empty());
         Ok(Self {
             ram: RAM_BASE..RAM_BASE + guest.memory,
             cpus: guest.cpus,
             segments,
-            entry: Entry {
-                pc: kernel,
-                x0: tree,
-            },
+            entry: Entry { pc: kernel, x0: tree },
             virtio: guest.devices.slots(),
             realm: guest.realm,
         })
@@ -178,19 +166,13 @@ fn bounce_pool(guest: &Guest) -> u64 {
     if guest.realm.is_none() {
         return 0;
     }
-    let in_flight = 4 * MIB + 2 * MIB * guest.devices.disks as u64;
-    in_flight
-        .next_power_of_two()
-        .min(1 << (guest.memory / 8).ilog2())
+    let in_flight = 4 * MIB + 4 * MIB * guest.devices.disks as u64;
+    in_flight.next_power_of_two().min(MAX_BOUNCE_POOL)
 }
 
 fn command_line(guest: &Guest) -> Result<String, PlanError> {
     const SWIOTLB_SLAB_SIZE: u64 = 2048;
-    let console = if guest.devices.virtio_console {
-        "hvc0"
-    } else {
-        "ttyS0"
-    };
+    let console = if guest.devices.virtio_console { "hvc0" } else { "ttyS0" };
     let mut line = format!("console={console} panic=-1");
     if guest.realm.is_some() {
         line += &format!(" swiotlb={}", bounce_pool(guest) / SWIOTLB_SLAB_SIZE);

@@ -1,0 +1,73 @@
+//! A virtual CPU. KVM handles its PSCI calls, timers and interrupts, which leaves MMIO.
+
+use std::mem::offset_of;
+
+use anyhow::{Context, Result, bail};
+use kvm_bindings::*;
+use kvm_ioctls::{Cap, VcpuExit, VcpuFd, VmFd};
+use redoubt_layout::BootPlan;
+
+use crate::bus::Bus;
+use crate::ending::Ending;
+
+pub struct Vcpu(VcpuFd);
+
+impl Vcpu {
+    /// KVM resets each to EL1 with interrupts masked, as Linux's boot protocol asks.
+    pub fn create_all(vm: &VmFd, plan: &BootPlan) -> Result<Vec<Self>> {
+        let mut init = kvm_vcpu_init::default();
+        vm.get_preferred_target(&mut init)?;
+        init.features[0] |= 1 << KVM_ARM_VCPU_PSCI_0_2;
+        if vm.check_extension(Cap::ArmPtrAuthAddress) && vm.check_extension(Cap::ArmPtrAuthGeneric)
+        {
+            init.features[0] |=
+                1 << KVM_ARM_VCPU_PTRAUTH_ADDRESS | 1 << KVM_ARM_VCPU_PTRAUTH_GENERIC;
+        }
+        let mut vcpus = Vec::new();
+        for id in 0..plan.cpus {
+            let vcpu = Self(vm.create_vcpu(id.into())?);
+            vcpu.0.vcpu_init(&init)?;
+            if id == 0 {
+                vcpu.set_register(offset_of!(kvm_regs, regs.pc), plan.entry.pc)?;
+                vcpu.set_register(offset_of!(kvm_regs, regs.regs), plan.entry.x0)?;
+                init.features[0] |= 1 << KVM_ARM_VCPU_POWER_OFF;
+            }
+            vcpus.push(vcpu);
+        }
+        Ok(vcpus)
+    }
+
+    /// KVM names a core register by its offset in `kvm_regs`, in 32-bit words.
+    fn set_register(&self, offset: usize, value: u64) -> Result<()> {
+        let id =
+            KVM_REG_ARM64 | KVM_REG_SIZE_U64 | u64::from(KVM_REG_ARM_CORE) | (offset as u64 / 4);
+        self.0.set_one_reg(id, &value.to_ne_bytes())?;
+        Ok(())
+    }
+
+    /// Runs until the whole guest ends.
+    pub fn run(mut self, bus: &Bus) -> Result<Ending> {
+        loop {
+            match self.0.run() {
+                Ok(VcpuExit::MmioRead(address, data)) => bus.read(address, data),
+                Ok(VcpuExit::MmioWrite(address, data)) => bus.write(address, data),
+                Ok(VcpuExit::SystemEvent(KVM_SYSTEM_EVENT_SHUTDOWN, _)) => {
+                    return Ok(Ending::PoweredOff);
+                }
+                Ok(VcpuExit::SystemEvent(KVM_SYSTEM_EVENT_RESET, _)) => return Ok(Ending::Reset),
+                Ok(VcpuExit::MemoryFault { gpa, .. }) => {
+                    bail!("the guest used the private address {gpa:#x}, where it has no memory")
+                }
+                Ok(exit) => bail!("the guest stopped for an unexpected reason: {exit:?}"),
+                Err(error) => match error.errno() {
+                    libc::EINTR | libc::EAGAIN => {}
+                    libc::ENOMEM => bail!("the host has no memory left for the guest"),
+                    libc::ENOSYS => {
+                        bail!("the guest accessed a device in a way that cannot be emulated")
+                    }
+                    _ => return Err(error).context("cannot run the guest"),
+                },
+            }
+        }
+    }
+}

@@ -1,0 +1,25 @@
+//! A VMM for one guest, which is a realm or an ordinary VM. `docs/vmm.md` is its manual.
+//!
+//! There is a thread for each vCPU, for each virtio device and for each UART's input. Only `kvm`
+//! and `machine` need arm64: the devices build and are tested on any Linux.
+
+pub mod bus;
+pub mod console;
+pub mod ending;
+#[cfg(target_arch = "aarch64")]
+mod kvm;
+#[cfg(target_arch = "aarch64")]
+pub mod machine;
+pub mod memory;
+pub mod options;
+pub mod parent;
+pub mod poll;
+pub mod tap;
+pub mod uart;
+pub mod virtio;
+
+use std::sync::{Mutex, MutexGuard};
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("a panic ends the whole VMM, so no lock is poisoned")
+}

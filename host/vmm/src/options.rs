@@ -1,0 +1,113 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+
+use lexopt::prelude::*;
+use redoubt_layout::{Devices, HashAlgorithm, Realm};
+
+/// What the command line asks for.
+#[derive(Debug, Default)]
+pub struct Options {
+    /// The kernel's file.
+    pub kernel: PathBuf,
+    /// The initrd's file.
+    pub initrd: Option<PathBuf>,
+    /// More kernel arguments.
+    pub append: String,
+    /// The number of vCPUs.
+    pub cpus: u32,
+    /// The size of RAM, in bytes.
+    pub memory: u64,
+    /// `None` for an ordinary VM.
+    pub realm: Option<Realm>,
+    /// Whether the console is a virtio device.
+    pub virtio_console: bool,
+    /// Inherited sockets, each with a disk's server at its other end.
+    pub disks: Vec<RawFd>,
+    /// The network card's tap interface.
+    pub tap: Option<String>,
+    /// Where to listen for vsock connections.
+    pub vsock: Option<PathBuf>,
+    /// Where to connect the second UART.
+    pub serial: Option<PathBuf>,
+}
+
+impl Options {
+    /// Parses the arguments after the program's name.
+    pub fn parse(
+        arguments: impl IntoIterator<Item: Into<OsString>>,
+    ) -> Result<Self, lexopt::Error> {
+        let mut options = Self::default();
+        let (mut kernel, mut cpus, mut memory) = (None, None, None);
+        let (mut is_realm, mut hash, mut personalization) = (false, None, None);
+        let mut parser = lexopt::Parser::from_args(arguments);
+        while let Some(argument) = parser.next()? {
+            match argument {
+                Long("kernel") => kernel = Some(parser.value()?.into()),
+                Long("initrd") => options.initrd = Some(parser.value()?.into()),
+                Long("append") => options.append = parser.value()?.string()?,
+                Long("cpus") => cpus = Some(parser.value()?.parse()?),
+                Long("memory") => memory = Some(parser.value()?.parse()?),
+                Long("realm") => is_realm = true,
+                Long("hash") => hash = Some(parser.value()?.parse_with(parse_hash)?),
+                Long("personalization") => {
+                    personalization = Some(parser.value()?.parse_with(parse_personalization)?);
+                }
+                Long("virtio-console") => options.virtio_console = true,
+                Long("disk-fd") => options.add_disk(parser.value()?.parse()?)?,
+                Long("tap") => options.tap = Some(parser.value()?.string()?),
+                Long("vsock") => options.vsock = Some(parser.value()?.into()),
+                Long("serial") => options.serial = Some(parser.value()?.into()),
+                _ => return Err(argument.unexpected()),
+            }
+        }
+        if !is_realm && (hash.is_some() || personalization.is_some()) {
+            return Err("--hash and --personalization need --realm".into());
+        }
+        Ok(Self {
+            kernel: kernel.ok_or("--kernel is missing")?,
+            cpus: cpus.ok_or("--cpus is missing")?,
+            memory: memory.ok_or("--memory is missing")?,
+            realm: is_realm.then(|| Realm {
+                hash: hash.unwrap_or(HashAlgorithm::Sha256),
+                personalization: personalization.unwrap_or([0; 64]),
+            }),
+            ..options
+        })
+    }
+
+    /// The virtio devices that the options ask for.
+    pub fn devices(&self) -> Devices {
+        Devices {
+            virtio_console: self.virtio_console,
+            vsock: self.vsock.is_some(),
+            network: self.tap.is_some(),
+            disks: self.disks.len(),
+        }
+    }
+
+    fn add_disk(&mut self, descriptor: RawFd) -> Result<(), String> {
+        if descriptor <= libc::STDERR_FILENO || self.disks.contains(&descriptor) {
+            return Err(format!("--disk-fd {descriptor} is not a descriptor of its own"));
+        }
+        self.disks.push(descriptor);
+        Ok(())
+    }
+}
+
+fn parse_hash(name: &str) -> Result<HashAlgorithm, &'static str> {
+    match name {
+        "sha256" => Ok(HashAlgorithm::Sha256),
+        "sha512" => Ok(HashAlgorithm::Sha512),
+        _ => Err("expected sha256 or sha512"),
+    }
+}
+
+fn parse_personalization(digits: &str) -> Result<[u8; 64], String> {
+    let mut value = [0; 64];
+    let given = value.get_mut(..digits.len() / 2).ok_or("expected at most 64 bytes")?;
+    hex::decode_to_slice(digits, given).map_err(|error| error.to_string())?;
+    Ok(value)
+}
