@@ -1,0 +1,37 @@
+//! Every call and shared structure of the monitor, defined once.
+//!
+//! | Module | Caller | Callee |
+//! |---|---|---|
+//! | [`rmi`] | The host | The RMM |
+//! | [`rsi`] | A realm | The RMM |
+//! | [`psci`], [`smccc`] | The host, or a realm | EL3, or the RMM |
+//! | [`trng`] | The host | EL3 |
+//! | [`el3`] | The RMM | EL3 |
+//!
+//! RMI, RSI and the measurements follow Arm's RMM specification, DEN0137 1.0-rel0.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod address;
+pub mod call;
+pub mod el3;
+pub mod measurement;
+pub mod psci;
+pub mod rmi;
+pub mod rsi;
+pub mod smccc;
+pub mod trng;
+
+pub use address::{GRANULE_SIZE, Ipa, Pa};
+
+/// Fails the build unless a structure has the size and the offsets that its specification gives.
+macro_rules! assert_layout {
+    ($type:ty, $size:expr, { $($field:ident @ $offset:expr),* $(,)? }) => {
+        const _: () = {
+            assert!(size_of::<$type>() == $size);
+            $(assert!(core::mem::offset_of!($type, $field) == $offset);)*
+        };
+    };
+}
+use assert_layout;
