@@ -1,0 +1,167 @@
+//! A running QEMU, and why it ended.
+
+use std::{
+    io::{ErrorKind, Read},
+    os::unix::net::UnixStream,
+    path::Path,
+    sync::Mutex,
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail, ensure};
+use redoubt_protocol::host::PORT_NAME;
+
+use crate::{
+    Hardware, Images, Size, input,
+    log::Log,
+    process::Tethered,
+    qemu::{Invocation, PAYLOAD_ADDRESS, PAYLOAD_ROOM},
+};
+
+const KERNEL_PANIC: &str = "Kernel panic - not syncing";
+const MONITOR_PANIC: &str = "monitor panic:";
+/// How long a machine that panicked may go on printing before it is killed.
+const LAST_WORDS: Duration = Duration::from_secs(2);
+
+/// The host's kernel and its initramfs each get half of the payload's room.
+const HOST_FILE_ROOM: Size = Size::from_bytes(PAYLOAD_ROOM.bytes() / 2);
+const HOST_INITRD_ADDRESS: u64 = PAYLOAD_ADDRESS + HOST_FILE_ROOM.bytes();
+
+/// A running emulated machine. Dropping it pulls the plug, and so does the death of this process.
+pub struct Emulator {
+    process: Tethered,
+    uart: UnixStream,
+    qemu_log: Log,
+    monitor_log: Log,
+    host_log: Log,
+    recorders: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Emulator {
+    /// Boots the raw normal-world binary at `payload`. A reset starts it again.
+    pub fn boot_payload(hardware: &Hardware, payload: &Path) -> Result<Self> {
+        let payload = input::read("payload", payload, PAYLOAD_ROOM)?;
+        ensure!(
+            !payload.starts_with(b"\x7fELF"),
+            "the payload is an ELF file: make a raw binary of it with `objcopy -O binary`"
+        );
+        let mut qemu = Invocation::new(hardware)?;
+        let path = qemu.file(&payload)?;
+        qemu.load(&path, PAYLOAD_ADDRESS);
+        Self::boot(qemu)
+    }
+
+    /// Boots the KVM host. Also returns the link to its agent.
+    pub(crate) fn boot_host(hardware: &Hardware, images: &Images) -> Result<(Self, UnixStream)> {
+        let kernel = input::read("host's kernel", &images.kernel(), HOST_FILE_ROOM)?;
+        let initrd = input::read("host's initramfs", &images.host_initrd(), HOST_FILE_ROOM)?;
+        let mut qemu = Invocation::new(hardware)?;
+        let (kernel_path, initrd_path) = (qemu.file(&kernel)?, qemu.file(&initrd)?);
+        qemu.load(&kernel_path, PAYLOAD_ADDRESS);
+        qemu.load(&initrd_path, HOST_INITRD_ADDRESS);
+
+        // QEMU takes -append, which it copies into the device tree, only with -kernel. Beside
+        // -bios it merely offers that file through fw_cfg, where nothing looks for it.
+        qemu.option("-kernel", "/dev/null");
+        let initrd = format!("initrd={HOST_INITRD_ADDRESS:#x},{}", initrd.len());
+        qemu.option("-append", &format!("console=ttyAMA0 quiet panic=-1 {initrd}"));
+        qemu.option("-action", "reboot=shutdown");
+
+        let link = qemu.channel("link")?;
+        qemu.option("-global", "virtio-mmio.force-legacy=false");
+        qemu.option("-device", "virtio-serial-device,max_ports=2");
+        qemu.option("-device", &format!("virtserialport,chardev=link,name={PORT_NAME}"));
+
+        let emulator = Self::boot(qemu)?;
+        emulator.record(emulator.uart()?, &emulator.host_log);
+        Ok((emulator, link))
+    }
+
+    fn boot(mut qemu: Invocation) -> Result<Self> {
+        let uart = qemu.uart("normal")?;
+        let monitor_uart = qemu.uart("monitor")?;
+        let (process, messages) = qemu.spawn()?;
+        let emulator = Self {
+            process,
+            uart,
+            qemu_log: Log::new("emulator", None),
+            monitor_log: Log::new("monitor", Some(MONITOR_PANIC)),
+            host_log: Log::new("host", Some(KERNEL_PANIC)),
+            recorders: Mutex::default(),
+        };
+        emulator.record(messages, &emulator.qemu_log);
+        emulator.record(monitor_uart, &emulator.monitor_log);
+        Ok(emulator)
+    }
+
+    /// Copies `source` to `log`, and ends a machine that panics without powering off.
+    fn record(&self, mut source: UnixStream, log: &Log) {
+        let (log, process) = (log.clone(), self.process.clone());
+        let recorder = thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            let mut panicked: Option<Instant> = None;
+            while panicked.is_none_or(|since| since.elapsed() < LAST_WORDS) {
+                match source.read(&mut buffer) {
+                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                    Ok(0) | Err(_) => break,
+                    Ok(length) => log.push(&buffer[..length]),
+                }
+                if panicked.is_none() && log.alarm().is_some() {
+                    panicked = Some(Instant::now());
+                    let _ = source.set_read_timeout(Some(LAST_WORDS));
+                }
+            }
+            if panicked.is_some() {
+                process.kill();
+            }
+        });
+        self.recorders.lock().unwrap().push(recorder);
+    }
+
+    /// The normal world's UART, for reading and writing. The machine stalls while nobody reads.
+    ///
+    /// When the machine ends, reads return end of file, or "connection reset" if it left input
+    /// unread.
+    pub fn uart(&self) -> Result<UnixStream> {
+        Ok(self.uart.try_clone()?)
+    }
+
+    /// What the monitor has logged so far: its last 10,000 lines.
+    pub fn monitor_log(&self) -> String {
+        self.monitor_log.text()
+    }
+
+    /// Waits for the machine to end. Anything but an orderly power-off is an error.
+    pub fn wait(&self) -> Result<()> {
+        let status = self.process.wait();
+        for recorder in self.recorders.lock().unwrap().drain(..) {
+            let _ = recorder.join();
+        }
+        if let Some(line) = self.monitor_log.alarm() {
+            bail!("{line}{}", self.monitor_log.quote());
+        }
+        if let Some(line) = self.host_log.alarm() {
+            bail!("the host panicked: {line}{}", self.host_log.quote());
+        }
+        ensure!(status.success(), "QEMU failed ({status}){}", self.qemu_log.quote());
+        Ok(())
+    }
+
+    /// Pulls the plug, and returns once QEMU is gone.
+    pub fn kill(&self) {
+        self.process.kill();
+        self.process.wait();
+    }
+
+    /// The ends of all logs, to append to a message.
+    pub(crate) fn quote_logs(&self) -> String {
+        [&self.qemu_log, &self.monitor_log, &self.host_log].map(Log::quote).concat()
+    }
+}
+
+impl Drop for Emulator {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}

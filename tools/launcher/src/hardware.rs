@@ -1,0 +1,92 @@
+//! The emulated machine's make and size.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use crate::{Images, Size};
+
+/// What to emulate, and with what.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Hardware {
+    /// The emulator: a path, or a name to look up in `PATH`.
+    #[serde(with = "crate::wire::path")]
+    pub qemu: PathBuf,
+    /// The flash image that the machine boots from.
+    #[serde(with = "crate::wire::path")]
+    pub firmware: PathBuf,
+    /// The number of CPUs.
+    pub cpus: u32,
+    /// The size of RAM.
+    pub memory: Size,
+    /// Whether time advances by one nanosecond for each instruction.
+    pub icount: bool,
+}
+
+impl Hardware {
+    /// The most CPUs that the platform contract allows.
+    pub const MAX_CPUS: u32 = 8;
+    /// The size of RAM unless another is asked for.
+    pub const DEFAULT_MEMORY: Size = Size::from_mib(2048);
+    /// The platform contract promises RAM up to 0x7000_0000, and RAM starts at 0x4000_0000.
+    pub const MIN_MEMORY: Size = Size::from_mib(768);
+    /// The size of the `virt` board's window for RAM.
+    pub const MAX_MEMORY: Size = Size::from_mib(255 * 1024);
+
+    /// Our QEMU and our monitor, with one CPU and the default memory.
+    pub fn new(images: &Images) -> Self {
+        Self {
+            qemu: images.qemu(),
+            firmware: images.firmware(),
+            cpus: 1,
+            memory: Self::DEFAULT_MEMORY,
+            icount: false,
+        }
+    }
+
+    /// Refuses a machine that cannot exist, or not on this computer.
+    pub fn check(&self) -> Result<()> {
+        let Self { cpus, memory, .. } = *self;
+        ensure!(
+            (1..=Self::MAX_CPUS).contains(&cpus),
+            "the machine cannot have {cpus} CPUs: it takes 1 to {}",
+            Self::MAX_CPUS
+        );
+        ensure!(
+            (Self::MIN_MEMORY..=Self::MAX_MEMORY).contains(&memory),
+            "the machine cannot have {memory} of memory: it takes {} to {}",
+            Self::MIN_MEMORY,
+            Self::MAX_MEMORY
+        );
+        let available = computer_memory();
+        ensure!(
+            memory <= available,
+            "the machine cannot have {memory} of memory: this computer has {available}, swap included"
+        );
+        Ok(())
+    }
+}
+
+fn computer_memory() -> Size {
+    let info = rustix::system::sysinfo();
+    Size::from_bytes((info.totalram + info.totalswap) * u64::from(info.mem_unit))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_machine_outside_the_platform_contract_is_refused() {
+        let check = |cpus, mib| {
+            let memory = Size::from_mib(mib);
+            let hardware = Hardware { cpus, memory, ..Hardware::new(&Images::new("")) };
+            hardware.check().map_err(|error| error.to_string())
+        };
+        assert_eq!(check(8, 768), Ok(()));
+        assert!(check(0, 768).unwrap_err().contains("0 CPUs"));
+        assert!(check(9, 768).unwrap_err().contains("9 CPUs"));
+        assert!(check(1, 767).unwrap_err().contains("767 MiB of memory"));
+        assert!(check(1, 1 << 20).unwrap_err().contains("1 TiB of memory"));
+    }
+}

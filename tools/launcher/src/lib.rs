@@ -1,0 +1,68 @@
+//! Boots Redoubt's emulated machine, and runs payloads, guests and commands on it.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Run a raw normal-world binary | [`run_payload`], or [`Emulator`] to talk to it |
+//! | Boot the KVM host, or join one that is up | [`Machine`] |
+//! | Start a realm or an ordinary VM on it | [`PreparedGuest`], then [`Guest`] |
+//! | Reach a guest that another process started | [`MachineFolder`], [`NamedGuest`] |
+//!
+//! Whatever this library starts ends with the process that holds it, even after `kill -9`.
+//! Errors are for people: print them with `{:#}`.
+//!
+//! ```no_run
+//! use redoubt_launcher::{GuestOptions, Images, Machine, MachineOptions, PreparedGuest};
+//! use redoubt_protocol::command::{self, ByteBuf, Command};
+//!
+//! let images = Images::from_env()?;
+//! let prepared = PreparedGuest::new(&GuestOptions::default(), &images)?;
+//! let machine = Machine::throwaway(&MachineOptions::default(), prepared.needs(), &images)?;
+//! let guest = prepared.start(&machine, "example", None)?;
+//!
+//! let agent = guest.connect_agent()?;
+//! let uname = Command { argv: vec![ByteBuf::from("uname")], ..Command::default() };
+//! let (_controls, mut events) = command::start(agent.try_clone()?, agent, &uname)?;
+//! println!("{:?}", events.wait()?);
+//! # anyhow::Ok(())
+//! ```
+
+mod additions;
+mod cpio;
+mod disk;
+mod emulator;
+mod folder;
+mod forward;
+mod guest;
+mod hardware;
+mod host;
+mod images;
+mod input;
+mod log;
+mod machine;
+mod named;
+mod options;
+mod patience;
+mod payload;
+mod prepare;
+mod process;
+mod qemu;
+mod size;
+mod supervisor;
+mod wire;
+
+pub use self::{
+    additions::Addition,
+    emulator::Emulator,
+    folder::{Claim, MachineFolder},
+    forward::Forward,
+    guest::Guest,
+    hardware::Hardware,
+    images::Images,
+    machine::Machine,
+    named::{GuestRecord, NamedGuest},
+    options::{MachineOptions, Needs},
+    payload::{Transcript, run_payload},
+    prepare::{GuestOptions, PreparedGuest},
+    size::Size,
+    supervisor::supervise,
+};

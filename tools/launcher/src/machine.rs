@@ -1,0 +1,211 @@
+//! A KVM host to run things on: this process's own, or one shared through a machine's folder.
+
+use std::{
+    io::{self, ErrorKind, Read},
+    os::{fd::OwnedFd, unix::net::UnixStream},
+    process::{Command, Stdio},
+    sync::{Arc, Mutex},
+    thread,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Error, Result, bail, ensure};
+use redoubt_protocol::{host, message::send, stream::relay};
+
+use crate::{
+    Addition, Hardware, Images, MachineFolder, MachineOptions, Needs, Size, additions,
+    host::{HOST_PATIENCE, Host},
+    input, log,
+    patience::within,
+    qemu::PAYLOAD_ROOM,
+    wire::{self, Boot, BootId, MemberRequest, Request, Welcome},
+};
+
+/// How long to wait for a machine that is just being powered on or off.
+const JOIN_PATIENCE: Duration = Duration::from_secs(30);
+const JOIN_PAUSE: Duration = Duration::from_millis(100);
+/// How long a supervisor may take over what needs no answer from the host.
+pub(crate) const SUPERVISOR_PATIENCE: Duration = Duration::from_secs(30);
+/// Later guests join a shared machine, and should not all have to share one CPU.
+const SHARED_CPUS: u32 = 2;
+
+/// A booted, or still booting, KVM host. Clones share it.
+///
+/// It is given up by [`Self::leave`], by dropping the last clone, or by the death of this process.
+#[derive(Clone)]
+pub struct Machine(Arc<Inner>);
+
+struct Inner {
+    hardware: Hardware,
+    access: Access,
+}
+
+enum Access {
+    Own(Box<Host>),
+    Shared { folder: MachineFolder, boot: BootId, membership: Mutex<UnixStream> },
+}
+
+impl Machine {
+    /// Starts booting a machine that no other process can reach, and that leaves nothing behind.
+    pub fn throwaway(options: &MachineOptions, needs: Needs, images: &Images) -> Result<Self> {
+        let hardware = options.hardware(needs, images)?;
+        let access = Access::Own(Box::new(Host::boot(&hardware, images)?));
+        Ok(Self(Arc::new(Inner { hardware, access })))
+    }
+
+    /// Joins the machine in `folder`, and starts booting it if it is not up.
+    ///
+    /// `supervisor` gives a command that calls [`supervise`](crate::supervise) with its standard
+    /// input, in a session of its own.
+    pub fn join(
+        folder: &MachineFolder,
+        options: &MachineOptions,
+        needs: Needs,
+        images: &Images,
+        supervisor: impl Fn() -> Command,
+    ) -> Result<Self> {
+        let hardware =
+            options.hardware(Needs { cpus: needs.cpus.max(SHARED_CPUS), ..needs }, images)?;
+        let boot = Boot { folder: folder.path().to_owned(), hardware, images: images.clone() };
+        let started = Instant::now();
+        loop {
+            let (membership, answer) = match folder.connect()? {
+                Some(socket) => ask(socket, &Request::Join)?,
+                None => ask(spawn_supervisor(supervisor())?, &boot)?,
+            };
+            if let Some(Welcome { boot, hardware }) = answer {
+                let membership = Mutex::new(membership);
+                let access = Access::Shared { folder: folder.clone(), boot, membership };
+                let machine = Self(Arc::new(Inner { hardware, access }));
+                options.check_against(needs, &machine.0.hardware)?;
+                return Ok(machine);
+            }
+            ensure!(
+                started.elapsed() < JOIN_PATIENCE,
+                "the machine {} is in use, and takes no guests",
+                folder.path().display()
+            );
+            thread::sleep(JOIN_PAUSE);
+        }
+    }
+
+    /// Returns a stream on which [`redoubt_protocol::command::start`] runs a command on the host.
+    pub fn connect_agent(&self) -> Result<UnixStream> {
+        Ok(self.request(host::run)?.0)
+    }
+
+    /// Copies files to the host. They stay until the machine powers off.
+    pub fn add(&self, additions: &[Addition], images: &Images) -> Result<()> {
+        if additions.is_empty() {
+            return Ok(());
+        }
+        let base = input::read("host's initramfs", &images.host_initrd(), PAYLOAD_ROOM)?;
+        let limit = Size::from_bytes(self.0.hardware.memory.bytes() / 4);
+        let archive = additions::pack(additions, &base, limit)?;
+        self.request(|stream| host::unpack(stream, &archive)).map(drop)
+    }
+
+    /// Returns the machine's own failure if it has had one, which then caused `error`.
+    pub fn explain(&self, error: Error) -> Error {
+        let health = match &self.0.access {
+            Access::Own(host) => host.check(),
+            Access::Shared { .. } => self.tell_supervisor(&MemberRequest::Check),
+        };
+        health.err().unwrap_or(error)
+    }
+
+    /// Gives the machine up. Unless another process has joined it, it is off when this returns.
+    pub fn leave(&self) {
+        self.0.leave();
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        matches!(self.0.access, Access::Shared { .. })
+    }
+
+    /// Makes one request of the host's agent, on a new stream.
+    pub(crate) fn request<T>(
+        &self,
+        request: impl FnOnce(&mut UnixStream) -> io::Result<T>,
+    ) -> Result<(UnixStream, T)> {
+        self.request_within(HOST_PATIENCE, request).map_err(|error| self.explain(error))
+    }
+
+    /// As [`Self::request`], but the host may stay silent for `patience`, and errors are raw.
+    pub(crate) fn request_within<T>(
+        &self,
+        patience: Duration,
+        request: impl FnOnce(&mut UnixStream) -> io::Result<T>,
+    ) -> Result<(UnixStream, T)> {
+        let mut stream = match &self.0.access {
+            Access::Own(host) => {
+                let (stream, (ours, relayed)) = (host.open()?, UnixStream::pair()?);
+                thread::spawn(move || relay(&relayed, &stream));
+                ours
+            }
+            Access::Shared { folder, boot, .. } => open_stream(folder, *boot)?,
+        };
+        let answer = within(patience, &mut stream, request)?;
+        Ok((stream, answer))
+    }
+
+    /// Does nothing on a throwaway machine, which has no supervisor.
+    pub(crate) fn tell_supervisor(&self, request: &MemberRequest) -> Result<()> {
+        let Access::Shared { membership, .. } = &self.0.access else { return Ok(()) };
+        match wire::call(&membership.lock().unwrap(), request) {
+            Err(error) if error.kind() != ErrorKind::Other => {
+                bail!("the machine's supervisor was killed, or does not answer")
+            }
+            answer => Ok(answer?),
+        }
+    }
+}
+
+impl Inner {
+    fn leave(&self) {
+        match &self.access {
+            Access::Own(host) => host.kill(),
+            Access::Shared { membership, .. } => {
+                let mut membership = membership.lock().unwrap();
+                if send(&mut *membership, &MemberRequest::Leave).is_ok() {
+                    let _ = membership.read_to_end(&mut Vec::new());
+                }
+            }
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+/// Returns our end of the supervisor's standard input.
+fn spawn_supervisor(mut command: Command) -> Result<UnixStream> {
+    let (ours, theirs) = UnixStream::pair()?;
+    let stderr = if log::echoing() { Stdio::inherit() } else { Stdio::null() };
+    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(stderr);
+    let mut child = command.spawn().context("cannot start the machine's supervisor")?;
+    thread::spawn(move || child.wait());
+    Ok(ours)
+}
+
+/// Asks to be a member. A supervisor that exits meanwhile is as good as one that says "try again".
+fn ask(socket: UnixStream, first: &impl serde::Serialize) -> Result<(UnixStream, Option<Welcome>)> {
+    socket.set_read_timeout(Some(SUPERVISOR_PATIENCE))?;
+    match wire::open(&socket, first) {
+        Err(error) if wire::has_gone(&error) => Ok((socket, None)),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => {
+            bail!("the machine's supervisor does not answer")
+        }
+        answer => Ok((socket, answer?)),
+    }
+}
+
+/// Opens a stream to the host's agent through a supervisor, which waits for the host to boot.
+pub(crate) fn open_stream(folder: &MachineFolder, boot: BootId) -> Result<UnixStream> {
+    let socket = folder.connect()?.context("the machine has powered off")?;
+    wire::open::<()>(&socket, &Request::Stream(boot))?;
+    Ok(socket)
+}

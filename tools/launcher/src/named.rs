@@ -1,0 +1,197 @@
+//! The guests of a machine, as a process that did not start them sees them.
+
+use std::{
+    fs,
+    os::unix::{fs::MetadataExt, net::UnixStream},
+    process,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use redoubt_protocol::{
+    host::{self, GuestId},
+    message::receive,
+};
+use rustix::{
+    io::Errno,
+    process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Forward, MachineFolder, Size,
+    guest::{ENDING_PATIENCE, GUEST_PATIENCE},
+    host::HOST_PATIENCE,
+    machine::{SUPERVISOR_PATIENCE, open_stream},
+    patience::{wait_readable, within},
+    wire::{self, BootId, Farewell, Request},
+};
+
+const LONGEST_NAME: usize = 64;
+
+/// What a machine knows of one of its guests.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GuestRecord {
+    /// Its name, which no other guest of the machine has.
+    pub name: String,
+    /// Whether it is a realm, and not an ordinary VM.
+    pub realm: bool,
+    /// How many CPUs it has.
+    pub cpus: u32,
+    /// The size of its RAM.
+    pub memory: Size,
+    /// Its forwarded ports.
+    pub forwards: Vec<Forward>,
+    /// When it was started.
+    pub started: SystemTime,
+    pub(crate) has_agent: bool,
+    /// `None` until the host has started it.
+    pub(crate) id: Option<GuestId>,
+    pub(crate) holder: Holder,
+}
+
+impl GuestRecord {
+    /// Refuses a name that would be awkward in a command or a table.
+    pub fn check_name(name: &str) -> Result<()> {
+        ensure!(
+            name.len() <= LONGEST_NAME
+                && name.starts_with(|c: char| c.is_alphanumeric())
+                && name.chars().all(|c| c.is_alphanumeric() || "_.-".contains(c)),
+            "a name starts with a letter or a digit, may also hold `_`, `.` and `-`, and has at most {LONGEST_NAME} bytes"
+        );
+        Ok(())
+    }
+
+    /// How long the guest has been running.
+    pub fn age(&self) -> Duration {
+        self.started.elapsed().unwrap_or_default()
+    }
+}
+
+/// The process that holds a guest.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Holder {
+    pid: u32,
+    /// In another container, the same number is another process.
+    namespace: u64,
+}
+
+impl Holder {
+    pub fn this_process() -> Self {
+        let namespace = fs::metadata("/proc/self/ns/pid").map_or(0, |metadata| metadata.ino());
+        Self { pid: process::id(), namespace }
+    }
+
+    fn terminate(self) -> Result<()> {
+        let visible = self.namespace == Self::this_process().namespace;
+        let pid = Pid::from_raw(self.pid.try_into()?).filter(|_| visible);
+        let pid = pid.context("it was started in another container")?;
+        let signal = || {
+            let process = pidfd_open(pid, PidfdFlags::empty())?;
+            pidfd_send_signal(&process, Signal::TERM)?;
+            // It may have been suspended with Ctrl-Z.
+            pidfd_send_signal(&process, Signal::CONT)?;
+            Ok(process)
+        };
+        match signal() {
+            Err(Errno::SRCH) => Ok(()),
+            process => Ok(wait_readable(process?, HOST_PATIENCE)?),
+        }
+    }
+}
+
+impl MachineFolder {
+    /// The machine's guests, by name. A machine that is off has none.
+    pub fn guests(&self) -> Result<Vec<GuestRecord>> {
+        let Some(mut socket) = self.connect()? else { return Ok(Vec::new()) };
+        match within(SUPERVISOR_PATIENCE, &mut socket, |socket| wire::open(socket, &Request::List))
+        {
+            Err(error) if wire::has_gone(&error) => Ok(Vec::new()),
+            guests => guests.context("cannot list the machine's guests"),
+        }
+    }
+
+    /// Sends `SIGTERM` to the process that holds a guest, and waits for it to end.
+    pub fn stop(&self, name: &str) -> Result<()> {
+        let guest = self.guests()?.into_iter().find(|guest| guest.name == name);
+        let guest = guest.with_context(|| no_such_guest(name, self))?;
+        let watched = guest.id.and_then(|_| self.guest(name).ok());
+        guest.holder.terminate().with_context(|| format!("cannot stop {name}"))?;
+        match watched.and_then(|guest| guest.farewell()) {
+            Some(Farewell { ending, unclean: true }) => Err(anyhow!(ending)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Finds a guest. If it is being started, this waits.
+    pub fn guest(&self, name: &str) -> Result<NamedGuest> {
+        let watch = self.connect()?.with_context(|| no_such_guest(name, self))?;
+        let (boot, record) = match wire::open(&watch, &Request::Watch(name.to_owned())) {
+            Err(error) if wire::has_gone(&error) => return Err(anyhow!(no_such_guest(name, self))),
+            found => found?,
+        };
+        Ok(NamedGuest { folder: self.clone(), boot, record, watch })
+    }
+}
+
+/// A guest that another process holds. This does not keep it, or its machine, running.
+pub struct NamedGuest {
+    folder: MachineFolder,
+    boot: BootId,
+    record: GuestRecord,
+    watch: UnixStream,
+}
+
+impl NamedGuest {
+    /// Returns a stream on which [`redoubt_protocol::command::start`] runs a command in the guest.
+    pub fn connect_agent(&self) -> Result<UnixStream> {
+        let GuestRecord { name, has_agent, id, .. } = &self.record;
+        let id = id.filter(|_| *has_agent).with_context(|| {
+            format!("{name} was started with its own initrd, so it has no agent to run a command")
+        })?;
+        let connect = || {
+            let mut stream = open_stream(&self.folder, self.boot)?;
+            within(GUEST_PATIENCE, &mut stream, |stream| host::connect_agent(stream, id))?;
+            Ok(stream)
+        };
+        connect().map_err(|error| self.explain(error))
+    }
+
+    /// Returns how the guest ended if it has, which then caused `error`.
+    pub fn explain(&self, error: Error) -> Error {
+        self.farewell().map_or(error, |farewell| anyhow!(farewell.ending))
+    }
+
+    fn farewell(&self) -> Option<Farewell> {
+        wait_readable(&self.watch, ENDING_PATIENCE).ok()?;
+        Some(receive(&mut &self.watch).unwrap_or_else(|_| Farewell {
+            ending: "the machine's supervisor was killed".to_owned(),
+            unclean: true,
+        }))
+    }
+}
+
+pub(crate) fn no_such_guest(name: &str, folder: &MachineFolder) -> String {
+    format!("no guest named {name} is running on the machine {}", folder.path().display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_one_plain_word() {
+        for name in ["a", "web-1", "db_2.old", "9", "café"] {
+            assert!(GuestRecord::check_name(name).is_ok(), "{name}");
+        }
+        for name in ["", "-a", ".", "a b", "a/b", "a\n", "\x1b[2J", &"a".repeat(65)] {
+            assert!(GuestRecord::check_name(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_holder_in_another_container_is_not_signalled() {
+        let holder = Holder { namespace: 1, ..Holder::this_process() };
+        assert!(holder.terminate().unwrap_err().to_string().contains("another container"));
+    }
+}

@@ -1,0 +1,154 @@
+//! From what the user asked for, and what the work needs, to a machine's hardware.
+
+use std::{
+    fmt::Display,
+    path::{Path, PathBuf},
+    thread,
+};
+
+use anyhow::{Result, bail, ensure};
+
+use crate::{Hardware, Images, Size};
+
+/// What the host's kernel, its programs and the monitor take.
+const HOST_OVERHEAD: Size = Size::from_mib(256);
+const MIB: u64 = 1 << 20;
+
+/// What the user said about the machine. What is left open is chosen to fit the work.
+#[derive(Clone, Debug, Default)]
+pub struct MachineOptions {
+    /// Another emulator in place of ours.
+    pub qemu: Option<PathBuf>,
+    /// Another flash image in place of ours.
+    pub firmware: Option<PathBuf>,
+    /// The number of CPUs.
+    pub cpus: Option<u32>,
+    /// The size of RAM.
+    pub memory: Option<Size>,
+    /// Whether time must advance by one nanosecond for each instruction.
+    pub icount: bool,
+}
+
+/// What a piece of work asks of the KVM host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Needs {
+    /// How many CPUs it can keep busy.
+    pub cpus: u32,
+    /// The memory that it may take.
+    pub memory: Size,
+}
+
+impl Default for Needs {
+    /// Those of a payload, or of a command on the host.
+    fn default() -> Self {
+        Self { cpus: 1, memory: Size::from_bytes(0) }
+    }
+}
+
+impl Needs {
+    fn machine_memory(self) -> Size {
+        Size::from_bytes((self.memory.bytes() + HOST_OVERHEAD.bytes()).next_multiple_of(MIB))
+    }
+
+    fn check(self, hardware: &Hardware) -> Result<()> {
+        ensure!(
+            self.machine_memory() <= hardware.memory,
+            "the guest's memory does not fit in the host's: that takes {}, and the host has {}",
+            self.machine_memory(),
+            hardware.memory
+        );
+        Ok(())
+    }
+}
+
+impl MachineOptions {
+    /// The hardware to boot for `needs`.
+    pub fn hardware(&self, needs: Needs, images: &Images) -> Result<Hardware> {
+        // Each emulated CPU slows the boot and every TLB flush, and those beyond this computer's
+        // cores add nothing.
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let useful_cpus = cores.min(Hardware::MAX_CPUS as usize) as u32;
+        let hardware = Hardware {
+            qemu: resolve(self.qemu.as_ref().unwrap_or(&images.qemu())),
+            firmware: resolve(self.firmware.as_ref().unwrap_or(&images.firmware())),
+            cpus: self.cpus.unwrap_or(needs.cpus.clamp(1, useful_cpus)),
+            memory: self
+                .memory
+                .map_or(Hardware::DEFAULT_MEMORY.max(needs.machine_memory()), whole_mebibytes),
+            icount: self.icount,
+        };
+        hardware.check()?;
+        needs.check(&hardware)?;
+        Ok(hardware)
+    }
+
+    /// Refuses a machine that is up, if it contradicts these options or cannot meet `needs`.
+    pub(crate) fn check_against(&self, needs: Needs, up: &Hardware) -> Result<()> {
+        let name = |path: &PathBuf| resolve(path).display().to_string();
+        agree("QEMU", self.qemu.as_ref().map(name), name(&up.qemu))?;
+        agree("firmware", self.firmware.as_ref().map(name), name(&up.firmware))?;
+        agree("number of CPUs", self.cpus, up.cpus)?;
+        agree("memory", self.memory.map(whole_mebibytes), up.memory)?;
+        ensure!(up.icount || !self.icount, "the machine is already up, and without --icount");
+        needs.check(up)
+    }
+}
+
+fn agree<T: PartialEq + Display>(what: &str, wanted: Option<T>, actual: T) -> Result<()> {
+    match wanted {
+        Some(wanted) if wanted != actual => {
+            bail!("the machine is already up, and its {what} is {actual}, not {wanted}")
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Rounds down, so that a size such as `1.1G` is usable.
+pub(crate) fn whole_mebibytes(size: Size) -> Size {
+    if size.bytes() < MIB { size } else { Size::from_bytes(size.bytes() / MIB * MIB) }
+}
+
+/// One spelling for each file. What does not exist stays as it is, for `PATH` or for the error.
+fn resolve(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn needs(mib: u32) -> Needs {
+        Needs { cpus: 1, memory: Size::from_mib(mib) }
+    }
+
+    #[test]
+    fn the_host_grows_to_fit_unless_its_size_was_given() {
+        let memory = |memory, mib| {
+            let options = MachineOptions { memory, ..MachineOptions::default() };
+            options.hardware(needs(mib), &Images::new("")).map(|hardware| hardware.memory)
+        };
+        assert_eq!(memory(None, 256).unwrap(), Hardware::DEFAULT_MEMORY);
+        assert_eq!(memory(None, 2048).unwrap(), Size::from_mib(2304));
+        let error = memory(Some(Hardware::DEFAULT_MEMORY), 2048).unwrap_err().to_string();
+        assert!(error.contains("does not fit"), "{error}");
+    }
+
+    #[test]
+    fn only_what_the_user_said_can_contradict_a_machine_that_is_up() {
+        let up = Hardware { cpus: 4, ..Hardware::new(&Images::new("")) };
+        let open = MachineOptions::default;
+        open().check_against(needs(256), &up).unwrap();
+        MachineOptions { cpus: Some(4), ..open() }.check_against(needs(256), &up).unwrap();
+        for (options, mib, cause) in [
+            (MachineOptions { cpus: Some(2), ..open() }, 256, "CPUs is 4, not 2"),
+            (MachineOptions { memory: Some(Size::from_mib(1024)), ..open() }, 256, "not 1 GiB"),
+            (MachineOptions { firmware: Some("other".into()), ..open() }, 256, "not other"),
+            (MachineOptions { qemu: Some("other".into()), ..open() }, 256, "not other"),
+            (MachineOptions { icount: true, ..open() }, 256, "without --icount"),
+            (open(), 4096, "does not fit"),
+        ] {
+            let error = options.check_against(needs(mib), &up).unwrap_err().to_string();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}

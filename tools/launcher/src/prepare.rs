@@ -1,0 +1,153 @@
+//! Checking and gathering all that a guest is made of, before any machine boots.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anyhow::{Context, Result};
+use redoubt_layout::{self as layout, BootPlan, Devices, Kernel, MAX_KERNEL_SIZE};
+use redoubt_protocol::host::{GuestSpec, HashAlgorithm, RealmSpec};
+
+use crate::{
+    Addition, Forward, Images, Needs, Size, additions, disk::Disk, forward::Port, input,
+    options::whole_mebibytes,
+};
+
+const LARGEST_INITRD: Size = Size::from_mib(2048);
+/// What the guest's kernel and agent take beside the kernel's image and its page descriptors.
+const GUEST_OVERHEAD: Size = Size::from_mib(16);
+const PERSONALIZATION: [u8; 64] = [0; 64];
+
+/// What the user said about a guest.
+#[derive(Clone, Debug)]
+pub struct GuestOptions {
+    /// Whether it is a realm, and not an ordinary VM.
+    pub realm: bool,
+    /// How many CPUs it has.
+    pub cpus: u32,
+    /// The size of its RAM.
+    pub memory: Size,
+    /// Another kernel in place of ours.
+    pub kernel: Option<PathBuf>,
+    /// Another initrd in place of ours. The guest then has no agent.
+    pub initrd: Option<PathBuf>,
+    /// More arguments for its kernel.
+    pub append: Vec<String>,
+    /// Files to append to its initrd.
+    pub additions: Vec<Addition>,
+    /// The files behind `vda`, `vdb` and so on.
+    pub disks: Vec<PathBuf>,
+    /// Ports that lead to it.
+    pub forwards: Vec<Forward>,
+}
+
+impl Default for GuestOptions {
+    /// A realm with one CPU and 256 MiB.
+    fn default() -> Self {
+        Self {
+            realm: true,
+            cpus: 1,
+            memory: Size::from_mib(256),
+            kernel: None,
+            initrd: None,
+            append: Vec::new(),
+            additions: Vec::new(),
+            disks: Vec::new(),
+            forwards: Vec::new(),
+        }
+    }
+}
+
+/// A guest whose files are read and checked, whose disks are locked and whose ports are bound.
+pub struct PreparedGuest {
+    pub(crate) spec: GuestSpec,
+    pub(crate) kernel: Kernel,
+    pub(crate) initrd: Vec<u8>,
+    pub(crate) has_agent: bool,
+    pub(crate) disks: Vec<Disk>,
+    pub(crate) forwards: Vec<Forward>,
+    pub(crate) ports: Vec<Arc<Port>>,
+}
+
+impl PreparedGuest {
+    /// Refuses whatever can be known to fail without booting.
+    pub fn new(options: &GuestOptions, images: &Images) -> Result<Self> {
+        let path = options.kernel.clone().unwrap_or_else(|| images.kernel());
+        let kernel = input::read("kernel", &path, Size::from_bytes(MAX_KERNEL_SIZE))?;
+        let kernel = Kernel::unpack(kernel)
+            .with_context(|| format!("cannot boot the kernel {}", path.display()))?;
+        let path = options.initrd.clone().unwrap_or_else(|| images.guest_initrd());
+        let initrd = input::read("initrd", &path, LARGEST_INITRD)?;
+
+        let has_agent = options.initrd.is_none();
+        // Beside an agent the console only explains failures, and each line costs time.
+        let quiet = has_agent.then(|| "quiet".to_owned());
+        let append: Vec<_> = quiet.into_iter().chain(options.append.clone()).collect();
+        let spec = GuestSpec {
+            cpus: options.cpus,
+            memory: whole_mebibytes(options.memory).bytes(),
+            append: append.join(" "),
+            // Another kernel may lack the driver, or have it as a module.
+            virtio_console: options.kernel.is_none(),
+            disks: Vec::new(),
+            realm: options.realm.then_some(RealmSpec {
+                hash: HashAlgorithm::Sha256,
+                personalization: PERSONALIZATION,
+            }),
+        };
+
+        let disks = options.disks.iter().map(|path| Disk::open(path)).collect::<Result<_>>()?;
+        let forwards = options.forwards.clone();
+        let ports = forwards.iter().map(|&forward| Port::bind(forward)).collect::<Result<_>>()?;
+        let mut this = Self { spec, kernel, initrd, has_agent, disks, forwards, ports };
+        this.check_layout()?;
+        if !options.additions.is_empty() {
+            let archive = additions::pack(&options.additions, &this.initrd, this.room_for_files())?;
+            // Linux takes archives one after another, each on a four-byte boundary.
+            this.initrd.resize(this.initrd.len().next_multiple_of(4), 0);
+            this.initrd.extend(archive);
+            this.check_layout()?;
+        }
+        Ok(this)
+    }
+
+    /// What the guest asks of its host, which also keeps a copy of its files while it starts.
+    pub fn needs(&self) -> Needs {
+        let files = (self.kernel.image().len() + self.initrd.len()) as u64;
+        // Page descriptors and translation tables grow with the guest.
+        let tables = self.spec.memory / 16;
+        Needs {
+            cpus: self.spec.cpus,
+            memory: Size::from_bytes(self.spec.memory + tables + 2 * files),
+        }
+    }
+
+    fn check_layout(&self) -> Result<()> {
+        let spec = &self.spec;
+        BootPlan::new(&layout::Guest {
+            kernel: &self.kernel,
+            initrd: Some(&self.initrd),
+            append: &spec.append,
+            cpus: spec.cpus,
+            memory: spec.memory,
+            devices: Devices {
+                virtio_console: spec.virtio_console,
+                vsock: true,
+                network: true,
+                disks: self.disks.len(),
+            },
+            realm: spec.realm.as_ref().map(|realm| layout::Realm {
+                hash: layout::HashAlgorithm::Sha256,
+                personalization: realm.personalization,
+            }),
+        })?;
+        Ok(())
+    }
+
+    /// The root file system may fill half of what is free while the initrd is still in memory. So
+    /// each added byte needs three.
+    fn room_for_files(&self) -> Size {
+        let kernel = self.kernel.image().len() as u64 + self.spec.memory / 32;
+        let free = self.spec.memory.saturating_sub(kernel + GUEST_OVERHEAD.bytes());
+        let room = (free / 3).saturating_sub(self.initrd.len() as u64);
+        LARGEST_INITRD.min(Size::from_bytes(room))
+    }
+}

@@ -1,0 +1,313 @@
+//! The command line. The doc comments are the help.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use clap::{
+    Args, Parser, Subcommand, ValueHint,
+    builder::{OsStringValueParser, TypedValueParser},
+};
+use redoubt_launcher::{
+    Addition, Forward, GuestOptions, GuestRecord, MachineFolder, MachineOptions, Size,
+};
+
+use crate::demo::Demo;
+
+const STATUSES: &str = "\
+Exit status: the command's own; 124 after a time-out; 125 if Redoubt fails or refuses;
+126 or 127 if the command cannot be run or found.";
+
+/// Options that only a guest has.
+const GUEST_ONLY: [&str; 6] = ["normal", "disk", "forward", "kernel", "initrd", "append"];
+
+/// Runs Linux guests in Arm CCA realms, on an emulated machine.
+#[derive(Debug, Parser)]
+#[command(name = "redoubt", version, after_help = STATUSES, args_override_self = true)]
+pub struct Cli {
+    /// Marks the background process that `start` leaves to hold its guest.
+    #[arg(long, hide = true)]
+    pub keeper: bool,
+    #[command(subcommand)]
+    pub verb: Verb,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Verb {
+    /// Boot a guest in a realm, run a command in it, and end it
+    #[command(after_help = STATUSES)]
+    Run(Run),
+    /// Boot a guest that runs on in the background
+    Start(Start),
+    /// Run a command in a running guest
+    #[command(after_help = STATUSES)]
+    Exec(Exec),
+    /// List a machine's guests
+    Ps {
+        #[command(flatten)]
+        machine: MachineChoice,
+    },
+    /// End a guest. The machine powers off with its last one
+    Stop {
+        /// The guest, as `ps` names it
+        #[arg(value_parser = name)]
+        name: String,
+        #[command(flatten)]
+        machine: MachineChoice,
+    },
+    /// Show what Redoubt can do. With no name, list the demos
+    Demo {
+        /// The demo to run
+        name: Option<Demo>,
+    },
+    /// Be the background process that runs a shared machine.
+    #[command(hide = true)]
+    Supervise,
+}
+
+#[derive(Debug, Args)]
+pub struct Run {
+    /// The program and its arguments [default: a shell]
+    #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+    /// Run the command on the KVM host, with no guest
+    #[arg(long, conflicts_with_all = GUEST_ONLY)]
+    pub on_host: bool,
+    /// Boot a raw normal-world binary in place of Linux. Its UART is stdin and stdout
+    #[arg(long, value_name = "FILE", conflicts_with_all = GUEST_ONLY)]
+    #[arg(conflicts_with_all = ["on_host", "add", "command"])]
+    pub payload: Option<PathBuf>,
+    /// Join or boot the machine in this folder [default: a throwaway machine]
+    #[arg(long, value_name = "DIR")]
+    pub machine: Option<PathBuf>,
+    /// End everything after this long, boot included, with status 124
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_hyphen_values = true)]
+    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub guest: GuestArgs,
+    #[command(flatten)]
+    pub hardware: HardwareArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct Start {
+    /// What to call the guest
+    #[arg(value_parser = name)]
+    pub name: String,
+    #[command(flatten)]
+    pub machine: MachineChoice,
+    /// Give up, with status 124, if the guest is not up after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_hyphen_values = true)]
+    pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub guest: GuestArgs,
+    #[command(flatten)]
+    pub hardware: HardwareArgs,
+}
+
+#[derive(Debug, Args)]
+pub struct Exec {
+    /// The guest, as `ps` names it
+    #[arg(value_parser = name)]
+    pub name: String,
+    /// The program and its arguments [default: a shell]
+    #[arg(trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+    #[command(flatten)]
+    pub machine: MachineChoice,
+    /// Kill the command after this long, with status 124
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_hyphen_values = true)]
+    pub timeout: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub struct MachineChoice {
+    /// The machine's folder [default: $XDG_DATA_HOME/redoubt/machine]
+    #[arg(long, value_name = "DIR")]
+    machine: Option<PathBuf>,
+}
+
+impl MachineChoice {
+    pub fn path(&self) -> Result<PathBuf> {
+        self.machine.clone().map_or_else(MachineFolder::default_path, Ok)
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Guest")]
+pub struct GuestArgs {
+    /// Run the same guest as an ordinary VM, whose memory the host can read
+    #[arg(long)]
+    normal: bool,
+    /// The guest's CPUs, 1 to 8 [default: 1]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    cpus: Option<u32>,
+    /// The guest's memory, such as 512M or 1.5G [default: 256M]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    memory: Option<Size>,
+    /// Copy a file or folder in, by default to /. Repeatable
+    #[arg(long, value_name = "SRC[:DEST]")]
+    #[arg(value_parser = OsStringValueParser::new().map(|text| Addition::parse(&text)))]
+    pub add: Vec<Addition>,
+    /// Attach a raw disk image as /dev/vda, then /dev/vdb and so on. Repeatable
+    #[arg(long, value_name = "FILE")]
+    disk: Vec<PathBuf>,
+    /// Forward a TCP port on 127.0.0.1 to the guest. Repeatable
+    #[arg(long, value_name = "PORT[:GUESTPORT]")]
+    forward: Vec<Forward>,
+    /// Boot this arm64 Linux kernel, which may be compressed
+    #[arg(long, value_name = "FILE")]
+    kernel: Option<PathBuf>,
+    /// Boot this initrd. The guest then takes no command, and its console is stdin and stdout
+    #[arg(long, value_name = "FILE")]
+    pub initrd: Option<PathBuf>,
+    /// Add to the guest kernel's command line. Repeatable
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    append: Vec<String>,
+}
+
+impl GuestArgs {
+    pub fn options(&self) -> GuestOptions {
+        let default = GuestOptions::default();
+        GuestOptions {
+            realm: !self.normal,
+            cpus: self.cpus.unwrap_or(default.cpus),
+            memory: self.memory.unwrap_or(default.memory),
+            kernel: self.kernel.clone(),
+            initrd: self.initrd.clone(),
+            append: self.append.clone(),
+            additions: self.add.clone(),
+            disks: self.disk.clone(),
+            forwards: self.forward.clone(),
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Machine")]
+pub struct HardwareArgs {
+    /// The machine's CPUs, 1 to 8 [default: what suits the guest]
+    #[arg(long, value_name = "N", allow_hyphen_values = true)]
+    host_cpus: Option<u32>,
+    /// The machine's memory [default: 2G, or more if the guest needs it]
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    host_memory: Option<Size>,
+    /// Boot this flash image in place of Redoubt's monitor
+    #[arg(long, value_name = "FILE")]
+    firmware: Option<PathBuf>,
+    /// Use this qemu-system-aarch64
+    #[arg(long, value_name = "FILE")]
+    qemu: Option<PathBuf>,
+    /// Count time in instructions, one per nanosecond
+    #[arg(long)]
+    icount: bool,
+}
+
+impl HardwareArgs {
+    pub fn options(&self) -> MachineOptions {
+        MachineOptions {
+            qemu: self.qemu.clone(),
+            firmware: self.firmware.clone(),
+            cpus: self.host_cpus,
+            memory: self.host_memory,
+            icount: self.icount,
+        }
+    }
+}
+
+impl Run {
+    /// With no guest to size, `--cpus` and `--memory` size the machine.
+    pub fn guestless_options(&self) -> Result<MachineOptions> {
+        let options = self.hardware.options();
+        Ok(MachineOptions {
+            cpus: either("cpus", self.guest.cpus, options.cpus)?,
+            memory: either("memory", self.guest.memory, options.memory)?,
+            ..options
+        })
+    }
+}
+
+fn either<T: PartialEq>(option: &str, plain: Option<T>, host: Option<T>) -> Result<Option<T>> {
+    ensure!(
+        plain.is_none() || host.is_none() || plain == host,
+        "with no guest, --{option} and --host-{option} are the same option: give one"
+    );
+    Ok(host.or(plain))
+}
+
+fn name(text: &str) -> Result<String> {
+    GuestRecord::check_name(text).map(|()| text.to_owned())
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
+    let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    duration.filter(|duration| !duration.is_zero()).context("it takes a number of seconds above 0")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{CommandFactory, error::ErrorKind};
+
+    use super::*;
+
+    fn parse(line: &str) -> Result<Verb, ErrorKind> {
+        let words = ["redoubt"].into_iter().chain(line.split(' '));
+        Cli::try_parse_from(words).map(|cli| cli.verb).map_err(|error| error.kind())
+    }
+
+    fn run(line: &str) -> Run {
+        match parse(&format!("run {line}")) {
+            Ok(Verb::Run(run)) => run,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    #[test]
+    fn the_definition_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn the_commands_own_options_are_left_alone() {
+        for line in ["--cpus 2 -- ls --normal -- x", "--cpus 2 ls --normal -- x"] {
+            let run = run(line);
+            assert_eq!(run.command, ["ls", "--normal", "--", "x"]);
+            assert!(run.guest.options().realm);
+        }
+        assert_eq!(parse("run --nromal").unwrap_err(), ErrorKind::UnknownArgument);
+    }
+
+    #[test]
+    fn exec_takes_options_after_the_name() {
+        let Ok(Verb::Exec(exec)) = parse("exec web --machine m -- ls -l") else { panic!() };
+        assert_eq!(exec.machine.path().unwrap(), PathBuf::from("m"));
+        assert_eq!(exec.command, ["ls", "-l"]);
+    }
+
+    #[test]
+    fn an_option_that_would_be_ignored_is_refused() {
+        for line in [
+            "--on-host --disk d",
+            "--on-host --normal",
+            "--payload p -- ls",
+            "--payload p --kernel k",
+        ] {
+            assert_eq!(parse(&format!("run {line}")).unwrap_err(), ErrorKind::ArgumentConflict);
+        }
+    }
+
+    #[test]
+    fn without_a_guest_either_spelling_sizes_the_machine() {
+        let options = run("--payload p --cpus 4 --host-memory 1G").guestless_options().unwrap();
+        assert_eq!((options.cpus, options.memory), (Some(4), Some(Size::from_mib(1024))));
+        assert!(run("--payload p --cpus 4 --host-cpus 2").guestless_options().is_err());
+    }
+
+    #[test]
+    fn a_time_out_is_a_positive_number() {
+        assert_eq!(seconds("1.5").unwrap(), Duration::from_millis(1500));
+        for text in ["", "0", "-1", "nan", "inf", "1e30", "soon"] {
+            assert!(seconds(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! `redoubt start`, `exec`, `ps` and `stop`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, PreparedGuest};
+
+use crate::{
+    args::{Exec, MachineChoice, Start},
+    background::Keeper,
+    progress, run,
+    scope::Scope,
+    session, stdio,
+};
+
+const HEADINGS: [&str; 6] = ["NAME", "KIND", "CPUS", "MEMORY", "UP", "PORTS"];
+
+/// The work of `start`, which its keeper does: boots the guest, and holds it until it ends.
+pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
+    let guest = keeper.release_after(scope, || {
+        let images = Images::from_env()?;
+        let prepared = PreparedGuest::new(&args.guest.options(), &images)?;
+        let (folder, options) = (args.machine.path()?, args.hardware.options());
+        let machine = run::get_machine(scope, Some(&folder), &options, prepared.needs(), &images)?;
+        let guest = run::start_guest(scope, prepared, &machine, &args.name, None)?;
+        if args.guest.initrd.is_none() {
+            guest.connect_agent()?;
+        }
+        Ok(guest)
+    })?;
+    guest.wait().map(|()| 0)
+}
+
+pub fn exec(args: &Exec) -> Result<u8> {
+    let guest = folder_of(&args.name, &args.machine)?.guest(&args.name)?;
+    session::run_command(guest.connect_agent()?, &args.command, |error| guest.explain(error))
+}
+
+pub fn stop(name: &str, machine: &MachineChoice) -> Result<u8> {
+    progress::show("stopping the guest");
+    folder_of(name, machine)?.stop(name).map(|()| 0)
+}
+
+pub fn ps(machine: &MachineChoice) -> Result<u8> {
+    let guests = match MachineFolder::open(&machine.path()?)? {
+        Some(folder) => folder.guests()?,
+        None => Vec::new(),
+    };
+    if !guests.is_empty() {
+        let rows = [HEADINGS.map(String::from)].into_iter().chain(guests.iter().map(row));
+        stdio::print(table(&rows.collect::<Vec<_>>()))?;
+    }
+    Ok(0)
+}
+
+fn folder_of(guest: &str, machine: &MachineChoice) -> Result<MachineFolder> {
+    let path = machine.path()?;
+    MachineFolder::open(&path)?.with_context(|| {
+        format!("no guest named {guest} is running: there is no machine in {}", path.display())
+    })
+}
+
+fn row(guest: &GuestRecord) -> [String; HEADINGS.len()] {
+    [
+        guest.name.clone(),
+        if guest.realm { "realm" } else { "normal" }.to_owned(),
+        guest.cpus.to_string(),
+        guest.memory.to_string().replace(' ', ""),
+        clock(guest.age()),
+        guest.forwards.iter().map(Forward::to_string).collect::<Vec<_>>().join(","),
+    ]
+}
+
+fn clock(duration: Duration) -> String {
+    let seconds = duration.as_secs();
+    format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+fn table<const N: usize>(rows: &[[String; N]]) -> String {
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
+    let line = |row: &[String; N]| {
+        let pad = |(column, cell)| format!("{cell:0$}  ", width(column).unwrap_or(0));
+        row.iter().enumerate().map(pad).collect::<String>().trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn columns_line_up_with_no_trailing_spaces() {
+        let rows = [["NAME", "UP", "PORTS"], ["café-1", &clock(Duration::from_secs(3725)), ""]];
+        let rows = rows.map(|row| row.map(String::from));
+        assert_eq!(table(&rows), "NAME    UP       PORTS\ncafé-1  1:02:05");
+    }
+}

@@ -1,0 +1,109 @@
+//! `redoubt run`.
+
+use std::{
+    io::{self, PipeWriter},
+    path::Path,
+    process,
+    sync::Arc,
+};
+
+use anyhow::{Context, Result, ensure};
+use redoubt_launcher::{
+    Emulator, Guest, Images, Machine, MachineFolder, MachineOptions, Needs, PreparedGuest,
+};
+
+use crate::{args::Run, background, progress, scope::Scope, session};
+
+pub fn run(scope: &Scope, args: &Run) -> Result<u8> {
+    let images = Images::from_env()?;
+    match &args.payload {
+        Some(payload) => run_payload(scope, args, &images, payload),
+        None if args.on_host => run_on_host(scope, args, &images),
+        None => run_guest(scope, args, &images),
+    }
+}
+
+fn run_payload(scope: &Scope, args: &Run, images: &Images, payload: &Path) -> Result<u8> {
+    let hardware = args.guestless_options()?.hardware(Needs::default(), images)?;
+    let claim = |path: &Path| {
+        MachineFolder::create(path)?.claim()?.with_context(|| {
+            format!("the machine {} is already up, so it cannot boot a payload", path.display())
+        })
+    };
+    let claim = args.machine.as_deref().map(claim).transpose()?;
+    let emulator = Arc::new(Emulator::boot_payload(&hardware, payload)?);
+    let running = Arc::clone(&emulator);
+    scope.defer(move || {
+        running.kill();
+        drop(claim);
+        Ok(())
+    });
+    session::attach_console(emulator.uart()?, Some(emulator.uart()?))?;
+    emulator.wait().map(|()| 0)
+}
+
+fn run_on_host(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
+    let options = args.guestless_options()?;
+    let machine = get_machine(scope, args.machine.as_deref(), &options, Needs::default(), images)?;
+    machine.add(&args.guest.add, images)?;
+    session::run_command(machine.connect_agent()?, &args.command, |error| machine.explain(error))
+}
+
+fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
+    let has_agent = args.guest.initrd.is_none();
+    ensure!(
+        has_agent || args.command.is_empty(),
+        "with --initrd the guest has no agent, so it cannot be given a command"
+    );
+    let prepared = PreparedGuest::new(&args.guest.options(), images)?;
+    let options = args.hardware.options();
+    let machine = get_machine(scope, args.machine.as_deref(), &options, prepared.needs(), images)?;
+    let name = format!("run-{}", process::id());
+
+    if has_agent {
+        let guest = start_guest(scope, prepared, &machine, &name, None)?;
+        session::run_command(guest.connect_agent()?, &args.command, |error| guest.explain(error))
+    } else {
+        let (screen, console) = io::pipe()?;
+        let guest = start_guest(scope, prepared, &machine, &name, Some(console))?;
+        // A guest that has ended already takes no input, but its output still counts.
+        session::attach_console(screen, guest.connect_console().ok())?;
+        guest.wait().map(|()| 0)
+    }
+}
+
+/// Joins the machine in `folder`, or boots a throwaway one, until the process ends.
+pub fn get_machine(
+    scope: &Scope,
+    folder: Option<&Path>,
+    options: &MachineOptions,
+    needs: Needs,
+    images: &Images,
+) -> Result<Machine> {
+    progress::show("booting the machine");
+    let machine = match folder.map(MachineFolder::create).transpose()? {
+        Some(folder) => Machine::join(&folder, options, needs, images, background::supervisor)?,
+        None => Machine::throwaway(options, needs, images)?,
+    };
+    let held = machine.clone();
+    scope.defer(move || {
+        held.leave();
+        Ok(())
+    });
+    Ok(machine)
+}
+
+/// Starts a guest that lasts until the process ends.
+pub fn start_guest(
+    scope: &Scope,
+    prepared: PreparedGuest,
+    machine: &Machine,
+    name: &str,
+    console: Option<PipeWriter>,
+) -> Result<Arc<Guest>> {
+    let guest = Arc::new(prepared.start(machine, name, console)?);
+    let held = Arc::clone(&guest);
+    scope.defer(move || held.stop());
+    progress::show("booting the guest");
+    Ok(guest)
+}

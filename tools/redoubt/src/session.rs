@@ -1,0 +1,120 @@
+//! Joining the standard streams to a command, or to a console.
+
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, ErrorKind, IsTerminal, Read, Write},
+    os::unix::{ffi::OsStringExt, net::UnixStream},
+    thread,
+};
+
+use anyhow::{Error, Result, bail, ensure};
+use redoubt_protocol::{
+    command::{self, ByteBuf, Command, Event, Pipe},
+    message::MAX_CHUNK,
+};
+use signal_hook::{consts::SIGWINCH, iterator::Signals};
+
+use crate::{
+    progress, stdio,
+    terminal::{self, Mode},
+};
+
+const SHELL: &str = "sh";
+
+/// Runs `argv`, or a shell if it is empty, through `agent`, and returns its status.
+///
+/// If the agent is lost, `explain` finds out why.
+pub fn run_command(
+    agent: UnixStream,
+    argv: &[OsString],
+    explain: impl Fn(Error) -> Error,
+) -> Result<u8> {
+    progress::clear();
+    let lost = |error| lost_agent(error, &explain);
+    let bytes = |text: OsString| ByteBuf::from(text.into_vec());
+    let mut command =
+        Command { argv: argv.iter().cloned().map(bytes).collect(), ..Command::default() };
+    if argv.is_empty() {
+        command.argv.push(ByteBuf::from(SHELL));
+    }
+
+    let mut resized = Signals::new([SIGWINCH])?;
+    if argv.is_empty() && io::stdin().is_terminal() {
+        command.terminal = Some(terminal::size());
+        command
+            .environment
+            .extend(env::var_os("TERM").map(|name| (ByteBuf::from("TERM"), bytes(name))));
+        terminal::enter(Mode::Raw)?;
+    }
+
+    let (controls, mut events) =
+        command::start(agent.try_clone()?, agent, &command).map_err(lost)?;
+    if command.terminal.is_some() {
+        let controls = controls.clone();
+        thread::spawn(move || {
+            resized.forever().try_for_each(|_| controls.resize(terminal::size()))
+        });
+    }
+    stdio::forward_input(move |input| match input {
+        Some(bytes) => controls.write_stdin(bytes),
+        None => controls.close_stdin(),
+    });
+    loop {
+        match events.wait().map_err(lost)? {
+            Event::Data(pipe, bytes) => stdio::write(pipe, &bytes)?,
+            Event::Exited(status) => return Ok(status),
+        }
+    }
+}
+
+/// Runs `argv` with no input, and returns its stdout. Any status but 0 is an error.
+pub fn capture(
+    agent: UnixStream,
+    argv: &[&str],
+    explain: impl Fn(Error) -> Error,
+) -> Result<String> {
+    let lost = |error| lost_agent(error, &explain);
+    let command =
+        Command { argv: argv.iter().copied().map(ByteBuf::from).collect(), ..Command::default() };
+    let (controls, mut events) =
+        command::start(agent.try_clone()?, agent, &command).map_err(lost)?;
+    // The command may have ended already, and its events say so.
+    let _ = controls.close_stdin();
+    let mut output = Vec::new();
+    loop {
+        match events.wait().map_err(lost)? {
+            Event::Data(Pipe::Stdout, bytes) => output.extend(bytes),
+            Event::Data(Pipe::Stderr, bytes) => stdio::write(Pipe::Stderr, &bytes)?,
+            Event::Exited(0) => return Ok(String::from_utf8(output)?),
+            Event::Exited(status) => bail!("`{}` ended with status {status}", argv.join(" ")),
+        }
+        ensure!(output.len() <= MAX_CHUNK, "`{}` prints too much", argv.join(" "));
+    }
+}
+
+fn lost_agent(error: io::Error, explain: impl Fn(Error) -> Error) -> Error {
+    match error.kind() {
+        // The agent is there, and has said what is wrong, or has broken the protocol.
+        ErrorKind::Other | ErrorKind::InvalidData => Error::new(error).context("the agent failed"),
+        _ => explain(Error::new(error).context("lost the agent before the command ended")),
+    }
+}
+
+/// Copies `screen` to stdout until it ends, and stdin to `keyboard`.
+pub fn attach_console(mut screen: impl Read, keyboard: Option<UnixStream>) -> Result<()> {
+    terminal::enter(Mode::Console)?;
+    if let Some(mut keyboard) = keyboard {
+        // A serial line has no end of file.
+        stdio::forward_input(move |input| keyboard.write_all(input.unwrap_or_default()));
+    }
+    let mut buffer = vec![0; MAX_CHUNK];
+    loop {
+        match screen.read(&mut buffer) {
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            // The caller asks the other side why it ended.
+            Ok(0) | Err(_) => return Ok(()),
+            Ok(length) => stdio::write(Pipe::Stdout, &buffer[..length])?,
+        }
+    }
+}

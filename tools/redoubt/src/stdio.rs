@@ -1,0 +1,75 @@
+//! The standard streams, unbuffered, and whatever mode the parent left them in.
+
+use std::{fmt, io, os::fd::BorrowedFd, thread, time::Duration};
+
+use anyhow::{Context, Result};
+use redoubt_protocol::{command::Pipe, message::MAX_CHUNK};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+    stdio::{stderr, stdin, stdout},
+};
+
+use crate::terminal;
+
+const FOREGROUND_CHECK_PERIOD: Duration = Duration::from_millis(200);
+
+/// Nobody reads our output any more, as after `| head`.
+#[derive(Debug)]
+pub struct ReaderGone;
+
+impl fmt::Display for ReaderGone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the output was closed")
+    }
+}
+
+impl std::error::Error for ReaderGone {}
+
+/// Writes all of `bytes` to stdout or stderr.
+pub fn write(pipe: Pipe, mut bytes: &[u8]) -> Result<()> {
+    let (file, name) = match pipe {
+        Pipe::Stdout => (stdout(), "stdout"),
+        Pipe::Stderr => (stderr(), "stderr"),
+    };
+    while !bytes.is_empty() {
+        match rustix::io::write(file, bytes) {
+            Ok(length) => bytes = &bytes[length..],
+            Err(Errno::INTR | Errno::AGAIN) => wait_for(file, PollFlags::OUT),
+            Err(Errno::PIPE) => return Err(ReaderGone.into()),
+            Err(error) => return Err(error).with_context(|| format!("cannot write to {name}")),
+        }
+    }
+    Ok(())
+}
+
+/// Writes a line to stdout.
+pub fn print(line: impl fmt::Display) -> Result<()> {
+    write(Pipe::Stdout, format!("{line}\n").as_bytes())
+}
+
+/// Passes standard input to `send` in the background, until that fails. At its end, `send` gets
+/// `None`.
+pub fn forward_input(mut send: impl FnMut(Option<&[u8]>) -> io::Result<()> + Send + 'static) {
+    thread::spawn(move || {
+        let mut buffer = vec![0; MAX_CHUNK];
+        loop {
+            wait_for(stdin(), PollFlags::IN);
+            // Reading would stop a background job, even if its command wants no input.
+            if terminal::in_background() {
+                thread::sleep(FOREGROUND_CHECK_PERIOD);
+                continue;
+            }
+            match rustix::io::read(stdin(), &mut buffer[..]) {
+                Err(Errno::INTR | Errno::AGAIN) => {}
+                Ok(0) | Err(_) => return send(None),
+                Ok(length) => send(Some(&buffer[..length]))?,
+            }
+        }
+    });
+}
+
+/// An error here shows again in the read or write that follows.
+fn wait_for(file: BorrowedFd, readiness: PollFlags) {
+    let _ = rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&file, readiness)], None));
+}
