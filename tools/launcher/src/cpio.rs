@@ -21,7 +21,7 @@ const LONGEST_NAME: usize = 4095;
 /// An archive being written. Paths are relative to its root, and a folder must come before what is
 /// in it.
 #[derive(Debug, Default)]
-pub(crate) struct Archive {
+pub struct Archive {
     bytes: Vec<u8>,
     entries: u32,
 }

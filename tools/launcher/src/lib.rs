@@ -27,7 +27,7 @@
 //! ```
 
 mod additions;
-mod cpio;
+pub mod cpio;
 mod disk;
 mod emulator;
 mod folder;

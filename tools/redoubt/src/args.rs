@@ -22,7 +22,13 @@ const GUEST_ONLY: [&str; 6] = ["normal", "disk", "forward", "kernel", "initrd", 
 
 /// Runs Linux guests in Arm CCA realms, on an emulated machine.
 #[derive(Debug, Parser)]
-#[command(name = "redoubt", version, after_help = STATUSES, args_override_self = true)]
+#[command(
+    name = "redoubt",
+    version,
+    subcommand_value_name = "VERB",
+    subcommand_help_heading = "Verbs"
+)]
+#[command( after_help = STATUSES, args_override_self = true)]
 pub struct Cli {
     /// Marks the background process that `start` leaves to hold its guest.
     #[arg(long, hide = true)]
@@ -34,12 +40,13 @@ pub struct Cli {
 #[derive(Debug, Subcommand)]
 pub enum Verb {
     /// Boot a guest in a realm, run a command in it, and end it
-    #[command(after_help = STATUSES)]
+    #[command(after_help = STATUSES, override_usage = "redoubt run [OPTIONS] [-- COMMAND...]")]
     Run(Run),
     /// Boot a guest that runs on in the background
     Start(Start),
     /// Run a command in a running guest
     #[command(after_help = STATUSES)]
+    #[command(override_usage = "redoubt exec NAME [OPTIONS] [-- COMMAND...]")]
     Exec(Exec),
     /// List a machine's guests
     Ps {

@@ -19,12 +19,12 @@ pub fn run(scope: &Scope) -> Result<()> {
     say("\n1. An ordinary VM")?;
     let ordinary = attack(scope, &machine, &images, false)?;
     ensure!(ordinary.matches > 0, "the search missed an ordinary VM's secret, so it shows nothing");
-    say("   The host found the secret. An ordinary VM has to trust its host.")?;
+    say("   Secret FOUND. An ordinary VM has to trust its host.")?;
 
     say("\n2. The same guest in a realm")?;
     let realm = attack(scope, &machine, &images, true)?;
     ensure!(realm.matches == 0, "the host found a realm's secret");
-    say("   The host did not find the secret, and the realm still has it.")?;
+    say("   Secret NOT FOUND. The realm still has it, and the host still runs.")?;
 
     say(&format!(
         "\nThe CPU refused the host {} more pages the second time. They are the realm's:",
