@@ -1,1 +1,14 @@
 //! Black-box tests of the `redoubt` program, on QEMU, the monitor, KVM and Linux guests.
+//!
+//! A boot takes seconds, so one test often checks several related things on one guest.
+
+mod command;
+mod devices;
+mod ending;
+mod guests;
+mod isolation;
+mod kernels;
+mod payloads;
+mod refusals;
+mod sandbox;
+mod terminal;

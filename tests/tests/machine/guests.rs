@@ -1,0 +1,110 @@
+//! Several guests on one machine: `start`, `exec`, `ps` and `stop`.
+
+use rustix::process::Signal;
+
+use crate::command::IN_A_REALM;
+use crate::sandbox::{Sandbox, figure, wait_until};
+
+#[test]
+fn two_realms_and_an_ordinary_vm_run_at_once() {
+    let sandbox = Sandbox::new();
+    assert!(sandbox.guests().is_empty());
+    let guests = [("one", ""), ("plain", "--normal"), ("two", "")];
+    for (name, kind) in guests {
+        sandbox.redoubt(&format!("start {name} {kind}"), &[]).success();
+        sandbox.script(&format!("exec {name}"), &format!("echo {name} >/tmp/name"));
+    }
+    let mut names = sandbox.guests();
+    names.sort();
+    assert_eq!(names, ["one", "plain", "two"]);
+    assert_eq!(sandbox.emulators().len(), 1);
+
+    // Each command ends only after all three have begun.
+    let script = "cat /tmp/name; dmesg; echo began; cat";
+    let commands = guests.map(|(name, _)| sandbox.spawn("exec", &[name, "--", "sh", "-c", script]));
+    commands.iter().for_each(|command| command.wait_for("began"));
+    for (command, (name, kind)) in commands.into_iter().zip(guests) {
+        let output = command.finish().success();
+        assert!(output.starts_with(&format!("{name}\n")), "{output}");
+        assert_eq!(output.contains(IN_A_REALM), kind.is_empty(), "{output}");
+    }
+
+    sandbox.redoubt("start one", &[]).fails_naming(&["one", "already"]);
+    sandbox.redoubt("stop one", &[]).success();
+    sandbox.redoubt("exec one -- true", &[]).fails_naming(&["one"]);
+    assert_eq!(sandbox.script("exec two", "cat /tmp/name"), "two\n");
+    sandbox.redoubt("stop two", &[]).success();
+    sandbox.redoubt("stop plain", &[]).success();
+    assert!(sandbox.guests().is_empty());
+    sandbox.assert_nothing_is_left_running();
+}
+
+#[test]
+fn a_plain_run_has_a_machine_of_its_own() {
+    let sandbox = Sandbox::new();
+    let runs = [(); 2].map(|()| sandbox.spawn("run --on-host -- sh -c", &["echo began; cat"]));
+    runs.iter().for_each(|run| run.wait_for("began"));
+    assert_eq!(sandbox.emulators().len(), 2);
+    assert!(sandbox.guests().is_empty());
+    for run in runs {
+        run.finish().success();
+    }
+}
+
+/// The host's memory, in KiB.
+#[derive(Debug)]
+struct Memory {
+    free: u64,
+    in_realms: u64,
+}
+
+impl Memory {
+    fn of(sandbox: &Sandbox) -> Self {
+        // Freed pages wait in lists of each CPU, which MemFree leaves out. Compacting drains them.
+        let script = "cd /proc/sys/vm; echo 3 >drop_caches; echo 1 >compact_memory; cat stat_refresh /proc/meminfo";
+        let report = sandbox.script("run --machine shared --on-host", script);
+        Self { free: figure(&report, "MemFree:"), in_realms: figure(&report, "RealmMemory:") }
+    }
+}
+
+#[test]
+fn the_host_has_all_its_memory_back_after_twenty_realms() {
+    /// The host's slabs and stacks vary by this much. One realm takes ten times as much.
+    const NOISE_KIB: u64 = 2048;
+    const REALM: &str = "run --machine shared --memory 64M";
+    let sandbox = Sandbox::new();
+    let holder = sandbox.spawn("run --machine shared --on-host -- sh -c", &["echo began; cat"]);
+    holder.wait_for("began");
+    // What the host allocates once, for its first guest, is no leak.
+    sandbox.script(&format!("{REALM} --normal"), "true");
+    let before = Memory::of(&sandbox);
+    assert_eq!(before.in_realms, 0);
+
+    // The control: a realm that is still there shows in both figures.
+    let living = sandbox.spawn(REALM, &["--", "sh", "-c", "echo began; cat"]);
+    living.wait_for("began");
+    let during = Memory::of(&sandbox);
+    assert!(during.in_realms > 8 * NOISE_KIB, "{during:?}");
+    assert!(during.free + 8 * NOISE_KIB < before.free, "{before:?}, {during:?}");
+    living.finish().success();
+
+    // This one waits for a root device that never comes, so it is killed while it boots.
+    sandbox.write("no init", cpio::newc::trailer(Vec::new()).unwrap());
+    let booting = sandbox
+        .spawn(REALM, &["--initrd", "no init", "--append", "root=/dev/vdz rootwait loglevel=7"]);
+    booting.wait_for("Waiting for root device");
+    booting.signal(Signal::KILL);
+    booting.finish();
+
+    for _ in 0..9 {
+        let pair = [(); 2].map(|()| sandbox.spawn(REALM, &["--", "dmesg"]));
+        for realm in pair {
+            assert!(realm.finish().success().contains(IN_A_REALM));
+        }
+    }
+    wait_until("the killed realm is gone", || Memory::of(&sandbox).in_realms == 0);
+    let after = Memory::of(&sandbox);
+    assert!(after.free + NOISE_KIB > before.free, "{before:?}, {after:?}");
+    holder.finish().success();
+    sandbox.assert_nothing_is_left_running();
+}
