@@ -9,7 +9,7 @@ use nix::libc;
 use nix::sys::socket::{
     AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, socket,
 };
-use nix::sys::termios::{SetArg, cfmakeraw, tcgetattr, tcsetattr};
+use nix::sys::termios::{ControlFlags, SetArg, cfmakeraw, tcgetattr, tcsetattr};
 use redoubt_protocol::guest::{Transport, VSOCK_PORT};
 use redoubt_protocol::message::send_first;
 use redoubt_protocol::mux::Listener;
@@ -26,6 +26,8 @@ pub fn open_uart() -> Result<File> {
             OpenOptions::new().read(true).write(true).custom_flags(libc::O_NOCTTY).open(UART)?;
         let mut settings = tcgetattr(&uart)?;
         cfmakeraw(&mut settings);
+        // The VMM holds input back while RTS is low, so a slow reader loses none.
+        settings.control_flags |= ControlFlags::CRTSCTS;
         tcsetattr(&uart, SetArg::TCSANOW, &settings)?;
         Ok(uart)
     };

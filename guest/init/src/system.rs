@@ -1,12 +1,14 @@
 //! The life of process 1.
 
 use std::convert::Infallible;
+use std::sync::Once;
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use nix::sys::reboot::{RebootMode, reboot};
 use nix::sys::signal::{Signal, kill};
+use nix::time::ClockId;
 use nix::unistd::{Pid, sethostname, sync};
 use redoubt_protocol::mux::{Listener, Stream};
 
@@ -35,6 +37,18 @@ fn bring_up(name: &str) -> Result<()> {
         eprintln!("{name}: cannot bring up lo: {error}");
     }
     Ok(())
+}
+
+/// Sets the date, which starts in 1970. It is set only once, so that it never jumps under a command.
+pub(crate) fn set_clock_once(now: Duration) {
+    static SET: Once = Once::new();
+    if is_init() {
+        SET.call_once(|| {
+            if let Err(error) = ClockId::CLOCK_REALTIME.set_time(now.into()) {
+                eprintln!("cannot set the clock: {error}");
+            }
+        });
+    }
 }
 
 /// Gives each stream of a link a thread that runs `handle`, until the link ends.

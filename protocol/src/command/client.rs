@@ -2,8 +2,9 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::sync::{Arc, Condvar, Mutex};
+use std::time::UNIX_EPOCH;
 
-use super::{Command, Input, Output, Pipe, STDIN_WINDOW, TerminalSize};
+use super::{Command, Input, Opening, Output, Pipe, STDIN_WINDOW, TerminalSize};
 use crate::message::{MAX_CHUNK, invalid, printable, receive, send, send_first};
 use crate::sync::{lock, wait_while};
 
@@ -15,7 +16,8 @@ pub fn start<R: Read>(
     mut writer: impl Write + Send + 'static,
     command: &Command,
 ) -> io::Result<(Controls, Events<R>)> {
-    send_first(&mut writer, command)?;
+    let now = UNIX_EPOCH.elapsed().unwrap_or_default();
+    send_first(&mut writer, &Opening { command, now })?;
     let window = Arc::<Window>::default();
     let controls = Controls { writer: Arc::new(Mutex::new(writer)), window: Arc::clone(&window) };
     Ok((controls, Events { reader, window }))

@@ -1,10 +1,12 @@
 //! Running one command over any byte stream, in a guest or on the host.
 //!
-//! The client sends a [`Command`] and then [`Input`]s, and the agent sends [`Output`]s. Standard
+//! The client sends an [`Opening`] and then [`Input`]s, and the agent sends [`Output`]s. Standard
 //! input has a window of its own, so a command that does not read it still gets its signals. The
 //! end of the stream is never part of the conversation: it means that the peer has gone.
 
 mod client;
+
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf;
@@ -32,6 +34,15 @@ pub struct Command {
     pub environment: Vec<(ByteBuf, ByteBuf)>,
     /// With a size, all three standard streams are one pseudo-terminal, which comes back as stdout.
     pub terminal: Option<TerminalSize>,
+}
+
+/// The client's first message, with a [`Command`] or a reference to one.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Opening<C> {
+    /// What to run.
+    pub command: C,
+    /// The client's time since 1970. A guest has no clock, and must not trust the host's.
+    pub now: Duration,
 }
 
 /// The size of a terminal, in characters.

@@ -9,11 +9,12 @@ use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::thread;
 
-use redoubt_protocol::command::{Command, Output, Pipe};
+use redoubt_protocol::command::{Command, Opening, Output, Pipe};
 use redoubt_protocol::message::{receive_first, send};
 
 use self::inbox::Inbox;
 use self::streams::Streams;
+use crate::system;
 
 /// Runs the command that a client sends, and returns when the client has been told how it ended.
 ///
@@ -28,7 +29,8 @@ pub fn serve(reader: impl Read + Send + 'static, mut writer: impl Write) {
 }
 
 fn run(mut reader: impl Read + Send + 'static, writer: &mut impl Write) -> io::Result<u8> {
-    let command: Command = receive_first(&mut reader)?;
+    let Opening::<Command> { command, now } = receive_first(&mut reader)?;
+    system::set_clock_once(now);
     let inbox = Arc::new(Inbox::new()?);
     let (streams, child_streams) = Streams::new(command.terminal)?;
     let process = match launch::launch(&command, child_streams) {
