@@ -21,6 +21,8 @@ use crate::{
 
 const KERNEL_PANIC: &str = "Kernel panic - not syncing";
 const MONITOR_PANIC: &str = "monitor panic:";
+/// QEMU says this and exits with status 0, as if the machine had powered off.
+const QEMU_SIGNALLED: &str = "terminating on signal";
 /// How long a machine that panicked may go on printing before it is killed.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 
@@ -85,9 +87,9 @@ impl Emulator {
         let emulator = Self {
             process,
             uart,
-            qemu_log: Log::new("emulator", None),
-            monitor_log: Log::new("monitor", Some(MONITOR_PANIC)),
-            host_log: Log::new("host", Some(KERNEL_PANIC)),
+            qemu_log: Log::new("emulator", QEMU_SIGNALLED),
+            monitor_log: Log::new("monitor", MONITOR_PANIC),
+            host_log: Log::new("host", KERNEL_PANIC),
             recorders: Mutex::default(),
         };
         emulator.record(messages, &emulator.qemu_log);
@@ -143,6 +145,9 @@ impl Emulator {
         }
         if let Some(line) = self.host_log.alarm() {
             bail!("the host panicked: {line}{}", self.host_log.quote());
+        }
+        if let Some(line) = self.qemu_log.alarm() {
+            bail!("QEMU was ended from outside: {line}");
         }
         ensure!(status.success(), "QEMU failed ({status}){}", self.qemu_log.quote());
         Ok(())

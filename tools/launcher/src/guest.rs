@@ -100,7 +100,7 @@ impl PreparedGuest {
             lifeline,
             patience: GUEST_PATIENCE + PATIENCE_PER_MIB * (initrd.len() >> 20) as u32,
             agent_is_up: AtomicBool::new(false),
-            console: Log::new("guest", Some(UNPACKING_FAILED)),
+            console: Log::new("guest", UNPACKING_FAILED),
             ending: Arc::default(),
             ports,
             disks: Mutex::new(Some(disks)),

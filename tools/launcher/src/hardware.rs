@@ -30,8 +30,8 @@ impl Hardware {
     pub const DEFAULT_MEMORY: Size = Size::from_mib(2048);
     /// The platform contract promises RAM up to 0x7000_0000, and RAM starts at 0x4000_0000.
     pub const MIN_MEMORY: Size = Size::from_mib(768);
-    /// The size of the `virt` board's window for RAM.
-    pub const MAX_MEMORY: Size = Size::from_mib(255 * 1024);
+    /// The most RAM that the monitor's granule protection table covers.
+    pub const MAX_MEMORY: Size = Size::from_mib(64 * 1024);
 
     /// Our QEMU and our monitor, with one CPU and the default memory.
     pub fn new(images: &Images) -> Self {

@@ -22,7 +22,7 @@ const QUOTED_LINES: usize = 12;
 #[derive(Clone)]
 pub(crate) struct Log {
     source: &'static str,
-    alarm: Option<&'static str>,
+    alarm: &'static str,
     echo: bool,
     lines: Arc<Mutex<Lines>>,
 }
@@ -36,7 +36,7 @@ struct Lines {
 
 impl Log {
     /// An empty log of `source`, which watches for a line that holds `alarm`.
-    pub fn new(source: &'static str, alarm: Option<&'static str>) -> Self {
+    pub fn new(source: &'static str, alarm: &'static str) -> Self {
         Self { source, alarm, echo: echoing(), lines: Arc::default() }
     }
 
@@ -67,7 +67,7 @@ impl Log {
     }
 
     fn alarm_in(&self, line: &str) -> Option<String> {
-        Some(line[line.find(self.alarm?)?..].to_owned())
+        Some(line[line.find(self.alarm)?..].to_owned())
     }
 
     /// The first line that held the alarm, from the alarm on.
@@ -110,7 +110,7 @@ mod tests {
 
     #[test]
     fn an_alarm_is_found_across_reads_and_outlives_the_kept_lines() {
-        let log = Log::new("host", Some("Kernel panic"));
+        let log = Log::new("host", "Kernel panic");
         log.push(b"[ 1.0] Kernel pa");
         assert_eq!(log.alarm(), None);
         log.push(b"nic - not syncing: no init\r\n");
@@ -121,7 +121,7 @@ mod tests {
 
     #[test]
     fn a_quote_cannot_steer_the_terminal() {
-        let log = Log::new("host", None);
+        let log = Log::new("host", "Kernel panic");
         assert_eq!(log.quote(), "");
         log.push(b"\x1b[2Jone\r\n\ntwo\x07");
         assert_eq!(log.quote(), "\nthe host last printed:\n  [2Jone\n  two");

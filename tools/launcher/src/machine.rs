@@ -9,8 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use redoubt_protocol::{host, message::send, stream::relay};
+use serde::Serialize;
 
 use crate::{
     Addition, Hardware, Images, MachineFolder, MachineOptions, Needs, Size, additions,
@@ -70,10 +71,14 @@ impl Machine {
         let started = Instant::now();
         loop {
             let (membership, answer) = match folder.connect()? {
-                Some(socket) => ask(socket, &Request::Join)?,
-                None => ask(spawn_supervisor(supervisor())?, &boot)?,
+                Some(socket) => match ask(socket, &Request::Join) {
+                    // It was just powering the machine off.
+                    (socket, Err(error)) if wire::has_gone(&error) => (socket, Ok(None)),
+                    asked => asked,
+                },
+                None => ask(spawn_supervisor(supervisor())?, &boot),
             };
-            if let Some(Welcome { boot, hardware }) = answer {
+            if let Some(Welcome { boot, hardware }) = answer.map_err(supervisor_error)? {
                 let membership = Mutex::new(membership);
                 let access = Access::Shared { folder: folder.clone(), boot, membership };
                 let machine = Self(Arc::new(Inner { hardware, access }));
@@ -152,12 +157,7 @@ impl Machine {
     /// Does nothing on a throwaway machine, which has no supervisor.
     pub(crate) fn tell_supervisor(&self, request: &MemberRequest) -> Result<()> {
         let Access::Shared { membership, .. } = &self.0.access else { return Ok(()) };
-        match wire::call(&membership.lock().unwrap(), request) {
-            Err(error) if error.kind() != ErrorKind::Other => {
-                bail!("the machine's supervisor was killed, or does not answer")
-            }
-            answer => Ok(answer?),
-        }
+        wire::call(&membership.lock().unwrap(), request).map_err(supervisor_error)
     }
 }
 
@@ -191,15 +191,20 @@ fn spawn_supervisor(mut command: Command) -> Result<UnixStream> {
     Ok(ours)
 }
 
-/// Asks to be a member. A supervisor that exits meanwhile is as good as one that says "try again".
-fn ask(socket: UnixStream, first: &impl serde::Serialize) -> Result<(UnixStream, Option<Welcome>)> {
-    socket.set_read_timeout(Some(SUPERVISOR_PATIENCE))?;
-    match wire::open(&socket, first) {
-        Err(error) if wire::has_gone(&error) => Ok((socket, None)),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => {
-            bail!("the machine's supervisor does not answer")
-        }
-        answer => Ok((socket, answer?)),
+/// Asks to be a member.
+fn ask(socket: UnixStream, first: &impl Serialize) -> (UnixStream, io::Result<Option<Welcome>>) {
+    let answer = socket
+        .set_read_timeout(Some(SUPERVISOR_PATIENCE))
+        .and_then(|()| wire::open(&socket, first));
+    (socket, answer)
+}
+
+/// A refusal speaks for itself.
+fn supervisor_error(error: io::Error) -> Error {
+    match error.kind() {
+        ErrorKind::Other => error.into(),
+        ErrorKind::WouldBlock => anyhow!("the machine's supervisor does not answer"),
+        _ => Error::new(error).context("lost the machine's supervisor"),
     }
 }
 
