@@ -89,7 +89,7 @@ fn the_host_has_all_its_memory_back_after_twenty_realms() {
     living.finish().success();
 
     // This one waits for a root device that never comes, so it is killed while it boots.
-    sandbox.write("no init", cpio::newc::trailer(Vec::new()).unwrap());
+    sandbox.write("no init", redoubt_launcher::cpio::Archive::new().finish());
     let booting = sandbox
         .spawn(REALM, &["--initrd", "no init", "--append", "root=/dev/vdz rootwait loglevel=7"]);
     booting.wait_for("Waiting for root device");

@@ -1,10 +1,10 @@
 //! The user's own kernel, initrd and command line.
 
 use std::fs;
-use std::io::{Cursor, Write};
+use std::io::Write;
 
-use cpio::newc::{Builder, ModeFileType};
 use flate2::{Compression, write::GzEncoder};
+use redoubt_launcher::cpio::Archive;
 
 use crate::command::IN_A_REALM;
 use crate::sandbox::{Sandbox, image, images};
@@ -18,10 +18,9 @@ pub fn gzipped_kernel() -> Vec<u8> {
 
 /// An initrd with BusyBox, whose init is this script in place of the agent.
 fn initrd(script: &str) -> Vec<u8> {
-    let init = Builder::new("init").mode(0o755).set_mode_file_type(ModeFileType::Regular);
-    let content = Cursor::new(format!("#!/bin/sh\n{script}\n"));
-    let base = fs::read(images().guest_initrd()).unwrap();
-    cpio::write_cpio([(init, content)].into_iter(), base).unwrap()
+    let mut archive = Archive::new();
+    archive.file("init", 0o755, format!("#!/bin/sh\n{script}\n").as_bytes()).unwrap();
+    [fs::read(images().guest_initrd()).unwrap(), archive.finish()].concat()
 }
 
 #[test]

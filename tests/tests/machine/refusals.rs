@@ -4,7 +4,7 @@ use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 
 use crate::kernels::gzipped_kernel;
-use crate::sandbox::{Sandbox, images, noise};
+use crate::sandbox::{Sandbox, image, images, noise};
 
 #[track_caller]
 fn assert_refused(sandbox: &Sandbox, line: &str, cause: &[&str]) {
@@ -32,12 +32,19 @@ fn a_missing_file_is_named() {
 #[test]
 fn a_truncated_kernel_is_refused() {
     let sandbox = Sandbox::new();
-    for whole in [fs::read(images().kernel()).unwrap(), gzipped_kernel()] {
-        for length in [100, whole.len() / 2, whole.len() - 4096] {
-            sandbox.write("cut", &whole[..length]);
-            assert_refused(&sandbox, "run --kernel cut -- true", &["cut", "truncated"]);
-        }
+    let assert_refused_without = |whole: &[u8], lost: usize| {
+        sandbox.write("cut", &whole[..whole.len() - lost]);
+        assert_refused(&sandbox, "run --kernel cut -- true", &["cut", "truncated"]);
+    };
+    let (ours, gzipped) = (fs::read(images().kernel()).unwrap(), gzipped_kernel());
+    let debians = fs::read(image("debian-kernel")).unwrap();
+    for whole in [&ours, &gzipped, &debians] {
+        assert_refused_without(whole, whole.len() - 100);
+        assert_refused_without(whole, whole.len() / 2);
     }
+    // Only gzip and EFI's header tell where the file should end.
+    assert_refused_without(&gzipped, 4096);
+    assert_refused_without(&debians, 4096);
 }
 
 #[test]
