@@ -2,9 +2,11 @@
 //!
 //! A boot takes seconds, so one test often checks several related things on one guest.
 
+mod agents;
 mod command;
 mod devices;
 mod ending;
+mod folders;
 mod guests;
 mod isolation;
 mod kernels;

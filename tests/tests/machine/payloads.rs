@@ -53,6 +53,37 @@ fn a_payload_starts_as_the_contract_says_and_its_uart_is_stdout() {
 }
 
 #[test]
+fn a_payload_reads_stdin_and_starts_again_after_a_reset() {
+    let sandbox = Sandbox::new();
+    // Counts its starts in RAM, which outlasts a reset, and then echoes until `R` or `Q`.
+    let code = "mov x10, #0x09000000; mov x11, #0x5f000000
+        ldr w1, [x11]; add w1, w1, #1; str w1, [x11]; add w1, w1, #'0'
+        1: strb w1, [x10]
+        2: ldr w1, [x10, #0x18]; tbnz w1, #4, 2b
+        ldrb w1, [x10]; cmp w1, #'Q'; b.eq 3f; cmp w1, #'R'; b.ne 1b
+        ldr x0, =0x84000009; smc #0
+        3:";
+    assemble(&sandbox, "payload", &format!("{code}\n{SYSTEM_OFF}"));
+    // The reset may take the byte that waits in the UART.
+    let output = sandbox.spawn("run --payload payload", &[]).feed(b"oneR twoQ").finish().success();
+    assert_eq!(output.replace(' ', ""), "1one2two");
+}
+
+#[test]
+fn a_monitor_that_panics_gives_125_and_its_message() {
+    let sandbox = Sandbox::new();
+    // A firmware that panics on the monitor's UART, and does not even power off.
+    let code = r#"mov x10, #0x09040000; adr x11, 3f
+        1: ldrb w1, [x11], #1; cbz w1, 2f; strb w1, [x10]; b 1b
+        2: wfi; b 2b
+        3: .asciz "monitor panic: out of luck\n""#;
+    assemble(&sandbox, "firmware", code);
+    for line in ["run --firmware firmware --payload firmware", "run --firmware firmware -- true"] {
+        sandbox.redoubt(line, &[]).fails_naming(&["monitor panic: out of luck"]);
+    }
+}
+
+#[test]
 fn a_payload_that_never_ends_times_out() {
     let sandbox = Sandbox::new();
     assemble(&sandbox, "payload", "1: wfi; b 1b");

@@ -128,6 +128,13 @@ impl Sandbox {
         processes.filter(|(_, name)| name.starts_with("qemu")).map(|(id, _)| id).collect()
     }
 
+    /// Sends `SIGKILL` to all that this sandbox started.
+    pub fn kill_everything(&self) {
+        for (id, _) in self.processes() {
+            let _ = kill_process(id, Signal::KILL);
+        }
+    }
+
     #[track_caller]
     pub fn assert_nothing_is_left_running(&self) {
         wait_until("nothing is left running", || self.processes().is_empty());
@@ -136,9 +143,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        for (id, _) in self.processes() {
-            let _ = kill_process(id, Signal::KILL);
-        }
+        self.kill_everything();
     }
 }
 
