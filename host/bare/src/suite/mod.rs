@@ -1,0 +1,43 @@
+//! The tests. Each `pub fn` of a module below is one, and `build.rs` lists them.
+//!
+//! They follow the RMM specification (DEN0137 1.0-rel0), and use its names for failure conditions.
+
+mod el3;
+mod folding;
+mod isolation;
+mod ripas;
+mod rmi_data;
+mod rmi_granule;
+mod rmi_realm;
+mod rmi_rec;
+mod rmi_rtt;
+
+use crate::cpus::Cpus;
+
+/// A test takes nothing, or the CPUs that it needs.
+trait Test<Arguments> {
+    fn run(self);
+}
+
+impl<F: FnOnce()> Test<()> for F {
+    fn run(self) {
+        self();
+    }
+}
+
+impl<F: FnOnce(Cpus<N>), const N: usize> Test<Cpus<N>> for F {
+    fn run(self) {
+        self(Cpus::claim());
+    }
+}
+
+macro_rules! catalog {
+    ($($module:ident { $($name:ident: $cpus:literal,)* })*) => {
+        /// Every test, by name.
+        pub const TESTS: &[(&str, fn())] = &[$($(
+            (concat!(stringify!($module), "::", stringify!($name)), || $module::$name.run()),
+        )*)*];
+    };
+}
+
+include!(concat!(env!("OUT_DIR"), "/catalog.rs"));

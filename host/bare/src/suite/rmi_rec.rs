@@ -1,0 +1,244 @@
+//! A REC's life: creation, entry and destruction.
+
+use redoubt_abi::call::Status;
+use redoubt_abi::rmi::{
+    self, Client, ERROR_INPUT, ERROR_REALM, ERROR_REC, EnterFlags, RecEnter, RecFlags, RecParams,
+};
+use redoubt_abi::{Pa, psci};
+use spin::mutex::SpinMutex;
+use zerocopy::FromZeros;
+
+use crate::arch::{Smc, cpu, smc, wait_until};
+use crate::check::{
+    Command, Kind, OK, Scene, feature, holds_pattern, pattern, patterned_page, reclaim,
+    while_running,
+};
+use crate::cpus::Cpus;
+use crate::fault::load;
+use crate::guest;
+use crate::memory::{PAGE, delegated, page_with, read32, write32};
+use crate::realm::{FREE, READ_WRITE, Realm, UNPROTECTED};
+
+pub fn rec_aux_count_failure_conditions() {
+    let scene = Scene::new();
+    let call = Command::new(&scene, rmi::REC_AUX_COUNT, [scene.realm.rd.0]);
+    call.needs_rd();
+    call.succeeds([scene.rec.aux.len() as u64]);
+}
+
+pub fn rec_create_failure_conditions() {
+    let (scene, rec) = (Scene::new(), delegated(1));
+    let valid = scene.realm.rec_params(RecFlags::RUNNABLE);
+    let aux = &valid.aux[..valid.num_aux as usize];
+    let arguments = [scene.realm.rd.0, rec.0, page_with(&valid).0];
+    let call = Command::new(&scene, rmi::REC_CREATE, arguments).watching(aux);
+    let rejects = |condition, change: &dyn Fn(&mut RecParams)| {
+        let mut params = valid.clone();
+        params.aux[aux.len()..].fill_with(|| delegated(1));
+        change(&mut params);
+        call.rejects(condition, 3, &[page_with(&params).0]);
+    };
+
+    call.needs(3, Kind::Undelegated, ["params_align", "params_bound", "params_pas"]);
+    call.needs(2, Kind::Delegated, ["rec_align", "rec_bound", "rec_state"]);
+    call.needs_rd();
+    // Those realms have other numbers of RECs, so this row may also be wrong in its MPIDR.
+    call.needs_new_realm();
+    for mpidr in [0, 2, 1 << 8, 1 << 8 | 1, 1 << 16 | 1, 1 << 24 | 1] {
+        rejects("mpidr_index", &|p| p.mpidr = mpidr);
+    }
+    let count = valid.num_aux;
+    for wrong in [count.wrapping_sub(1), count + 1, 17, 1 << 32 | count, u64::MAX] {
+        rejects("num_aux", &|p| p.num_aux = wrong);
+    }
+    for (index, &granule) in aux.iter().enumerate() {
+        rejects("aux_align", &|p| p.aux[index] = granule + PAGE / 2);
+        rejects("aux_alias", &|p| p.aux[index] = rec);
+        for &earlier in &aux[..index] {
+            rejects("aux_alias", &|p| p.aux[index] = earlier);
+        }
+        for bad in [Command::not_delegable(granule.0), call.other_than(Kind::Delegated)].concat() {
+            rejects("aux_state", &|p| p.aux[index] = Pa(bad));
+        }
+    }
+    call.succeeds([]);
+    assert!(aux.iter().chain([&rec]).all(|&used| Smc.granule_undelegate(used).status != OK));
+}
+
+pub fn rec_create_stops_at_the_advertised_number_of_recs() {
+    let mut scene = Scene::new();
+    let limit = (1 << feature::MAX_RECS_ORDER.read()) - 1;
+    let last = (1..limit).map(|_| scene.realm.add_rec(RecFlags::empty())).reduce(|_, rec| rec);
+    let params = page_with(&scene.realm.rec_params(RecFlags::empty()));
+    let call = Command::new(&scene, rmi::REC_CREATE, [scene.realm.rd.0, delegated(1).0, params.0]);
+    call.fails("num_recs", ERROR_REALM);
+    last.unwrap().destroy();
+    call.succeeds([]);
+}
+
+pub fn a_destroyed_recs_mpidr_is_not_used_again() {
+    let mut realm = Realm::new();
+    let params = realm.rec_params(RecFlags::RUNNABLE);
+    realm.create_rec(&params).destroy();
+    assert_eq!(Smc.rec_create(realm.rd, delegated(1), page_with(&params)).status, ERROR_INPUT);
+    assert_eq!(realm.boot().call(cpu), 1);
+}
+
+pub fn a_rec_starts_with_its_parameters_and_nothing_else() {
+    let mut realm = Realm::new();
+    let recs = [0, 1, 2].map(|index| {
+        let mut params = realm.rec_params(RecFlags::RUNNABLE);
+        params.gprs = pattern(index);
+        (index, realm.create_rec(&params))
+    });
+    realm.load_and_activate();
+    for (index, mut rec) in recs {
+        rec.next.gprs = pattern(9);
+        let gprs = rec.boot();
+        assert_eq!((&gprs[..8], &gprs[8..]), (&pattern::<8>(index)[..], &[0; 23][..]));
+        let state = rec.call(|| (mrs!("mpidr_el1"), mrs!("daif"), mrs!("sctlr_el1") & 0b101));
+        assert_eq!(state, (1 << 31 | index, 0xf << 6, 0));
+    }
+}
+
+pub fn rec_destroy_failure_conditions(cpus: Cpus<2>) {
+    let (scene, (realm, mut rec)) = (Scene::new(), Realm::running());
+    let call = Command::new(&scene, rmi::REC_DESTROY, [rec.granule.0]).watching(&rec.aux);
+    call.needs(1, Kind::Rec, ["rec_align", "rec_bound", "rec_gran_state"]);
+    while_running(&cpus, (&realm, &mut rec), || call.fails("rec_state", ERROR_REC), || ());
+    call.succeeds([]);
+    call.fails("rec_gran_state", ERROR_INPUT);
+    reclaim(rec.aux.into_iter().chain([rec.granule]));
+}
+
+pub fn rec_enter_failure_conditions() {
+    let mut scene = Scene::new();
+    let asleep = scene.realm.add_rec(RecFlags::empty());
+    let valid = RecEnter::new_zeroed();
+    let call = Command::new(&scene, rmi::REC_ENTER, [scene.rec.granule.0, page_with(&valid).0]);
+    let refuses = |condition, change: &dyn Fn(&mut RecEnter)| {
+        let mut enter = valid.clone();
+        change(&mut enter);
+        call.with(2, page_with(&enter).0).fails(condition, ERROR_REC);
+    };
+
+    call.fails("realm_new", ERROR_REALM);
+    // A bad run page counts before the state of the realm.
+    call.needs(2, Kind::Undelegated, ["run_align", "run_bound", "run_pas"]);
+    scene.realm.load_and_activate();
+    call.needs(2, Kind::Undelegated, ["run_align", "run_bound", "run_pas"]);
+    call.needs(1, Kind::Rec, ["rec_align", "rec_bound", "rec_gran_state"]);
+    call.with(1, asleep.granule.0).fails("rec_runnable", ERROR_REC);
+    refuses("rec_mmio", &|enter| enter.flags = EnterFlags::EMULATED_MMIO);
+    for bit in (0..64).filter(|bit| !matches!(bit, 1..=7 | 14)) {
+        refuses("rec_gicv3", &|enter| enter.gic.hcr = 1 << bit);
+    }
+    let (pending, hardware, reserved, special) = (1 << 62, 1 << 61, 1 << 56, 1020);
+    for index in 0..=feature::GICV3_NUM_LRS.read() as usize {
+        for bad in [hardware | 32, reserved | 32, special] {
+            refuses("rec_gicv3", &|enter| enter.gic.lrs[index] = pending | bad);
+        }
+    }
+    refuses("rec_gicv3", &|enter| enter.gic.lrs[..2].fill(pending | 32));
+    call.succeeds([]);
+}
+
+pub fn rec_enter_failure_conditions_that_follow_a_run(cpus: Cpus<2>) {
+    let (scene, mut realm) = (Scene::new(), Realm::new());
+    realm.declare_ram(FREE, 1);
+    let [mut rec, mut other] = [(); 2].map(|()| realm.add_rec(RecFlags::RUNNABLE));
+    realm.load_and_activate();
+    rec.boot();
+    let call = Command::new(&scene, rmi::REC_ENTER, [rec.granule.0, page_with(&0_u64).0]);
+    let emulated = call.with(2, page_with(&EnterFlags::EMULATED_MMIO).0);
+
+    while_running(&cpus, (&realm, &mut rec), || call.fails("rec_state", ERROR_REC), || ());
+
+    // An access can be emulated only once, and only if it is a simple one to a shared address.
+    let (job, _) = rec.until_exit(|| load(UNPROTECTED.0));
+    rec.with(EnterFlags::EMULATED_MMIO).finish(job).unwrap();
+    emulated.fails("rec_mmio", ERROR_REC);
+    let (job, _) = rec.until_exit(|| attempt!("ldp x0, x2, [x1]", 0, UNPROTECTED.0));
+    emulated.fails("rec_mmio", ERROR_REC);
+    rec.with(EnterFlags::INJECT_SEA).finish(job).unwrap_err();
+    let (job, _) = rec.until_exit(|| load(FREE.0));
+    emulated.fails("rec_mmio", ERROR_REC);
+    realm.back(FREE);
+    assert_eq!(rec.finish(job), Ok(0));
+
+    let (job, _) = rec.until_exit(|| smc(psci::AFFINITY_INFO, [1, 0]));
+    call.fails("rec_psci", ERROR_REC);
+    assert_eq!(Smc.psci_complete(rec.granule, other.granule, 0).status, OK);
+    rec.finish(job);
+
+    other.boot();
+    _ = other.until_exit(|| smc(psci::SYSTEM_OFF, []));
+    let untouched = patterned_page(1);
+    call.fails("system_off", Status(0x102));
+    assert!(Smc.rec_enter(rec.granule, untouched).status != OK && holds_pattern(untouched.0, 1));
+}
+
+pub fn rec_enter_fails_if_the_run_page_is_delegated_meanwhile(cpus: Cpus<2>) {
+    let ((realm, mut rec), flag) = (Realm::running(), page_with(&0_u32));
+    realm.share(UNPROTECTED, flag, READ_WRITE);
+    let run = rec.run;
+    _ = rec.start(|| {
+        write32(UNPROTECTED.0, 1);
+        wait_until(|| read32(UNPROTECTED.0) == 2);
+    });
+    let take_run_page = || {
+        wait_until(|| read32(flag.0) == 1);
+        assert_eq!(Smc.granule_delegate(run).status, OK);
+        write32(flag.0, 2);
+    };
+    cpus.both(take_run_page, || assert_eq!(rec.try_enter().err(), Some(ERROR_INPUT)));
+    reclaim([run]);
+    assert_eq!(rec.call(|| 7), 7);
+}
+
+pub fn a_rec_moves_between_cpus(cpus: Cpus<4>) {
+    let (_realm, mut rec) = Realm::running();
+    rec.call(|| msr!("tpidr_el1", 0));
+    let rec = SpinMutex::<_>::new(rec);
+    cpus.each(|_| {
+        for _ in 0..10 {
+            rec.lock().call(|| msr!("tpidr_el1", mrs!("tpidr_el1") + 1));
+        }
+    });
+    assert_eq!(rec.lock().call(|| (mrs!("tpidr_el1"), cpu())), (40, 0));
+}
+
+pub fn psci_complete_failure_conditions() {
+    let (scene, mut realm, mut foreign) = (Scene::new(), Realm::new(), Realm::new());
+    let flags = [RecFlags::RUNNABLE, RecFlags::empty(), RecFlags::empty()];
+    let [mut caller, mut target, mut third] = flags.map(|flags| realm.add_rec(flags));
+    let [_, foreign_target, _] = flags.map(|flags| foreign.add_rec(flags));
+    realm.load_and_activate();
+    caller.boot();
+    let call = Command::new(&scene, rmi::PSCI_COMPLETE, [caller.granule.0, target.granule.0, 0]);
+    let cpu_on = || smc(psci::CPU_ON, [1, guest::entry(), 0])[0];
+
+    call.fails("pending", ERROR_INPUT);
+    let (job, _) = caller.until_exit(cpu_on);
+    call.rejects("alias", 2, &[caller.granule.0]);
+    call.needs(1, Kind::Rec, ["calling_align", "calling_bound", "calling_state"]);
+    call.needs(2, Kind::Rec, ["target_align", "target_bound", "target_state"]);
+    call.rejects("owner", 2, &[foreign_target.granule.0]);
+    call.rejects("target", 2, &[third.granule.0]);
+    let others = [1, -1, -2, -4, -9, 1 << 32, 0xffff_fffd].map(i64::cast_unsigned);
+    call.rejects("status", 3, &others);
+    assert_eq!([&mut target, &mut third].map(|rec| rec.try_enter().err()), [Some(ERROR_REC); 2]);
+    call.succeeds([]);
+    call.fails("pending", ERROR_INPUT);
+    assert_eq!(caller.finish(job), 0);
+
+    // The host may deny only the start of a CPU that is off.
+    let (job, _) = caller.until_exit(cpu_on);
+    call.rejects("status", 3, &[psci::DENIED.0]);
+    call.succeeds([]);
+    assert_eq!(caller.finish(job), psci::ALREADY_ON.0);
+    _ = caller.until_exit(|| smc(psci::AFFINITY_INFO, [2, 0]));
+    let call = call.with(2, third.granule.0);
+    call.rejects("status", 3, &[psci::DENIED.0, psci::AFFINITY_OFF.0]);
+    call.succeeds([]);
+}
