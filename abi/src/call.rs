@@ -67,6 +67,13 @@ impl<T: Default, D> From<Refusal> for Stop<T, D> {
 /// What a handler returns.
 pub type Outcome<T, D = Infallible> = Result<T, Stop<T, D>>;
 
+/// The answer to a version call, from a callee that implements only one `revision`.
+#[inline]
+pub fn negotiate<D>(requested: u64, revision: u64, error: Status) -> Outcome<(u64, u64), D> {
+    let range = (revision, revision);
+    if requested == revision { Ok(range) } else { Err(Stop::Refused(error.because("req"), range)) }
+}
+
 /// What a caller gets back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]

@@ -56,6 +56,10 @@ pub enum Call {
     CpuSuspend {
         /// How deep to sleep. The monitor keeps a CPU's state whatever this says.
         power_state: u32,
+        /// Where the CPU would start if it lost its state.
+        entry: u64,
+        /// What it would then find in X0.
+        context: u64,
     },
     /// Turns the calling CPU off.
     CpuOff,
@@ -98,7 +102,9 @@ impl Call {
             SYSTEM_RESET => Self::SystemReset,
             FEATURES => Self::Features { function: x(1) as u32 },
             either_width => match either_width | SMC64 {
-                CPU_SUSPEND => Self::CpuSuspend { power_state: x(1) as u32 },
+                CPU_SUSPEND => {
+                    Self::CpuSuspend { power_state: x(1) as u32, entry: x(2), context: x(3) }
+                }
                 CPU_ON => Self::CpuOn { target: x(1), entry: x(2), context: x(3) },
                 AFFINITY_INFO => Self::AffinityInfo { target: x(1), level: x(2) as u32 },
                 _ => return None,

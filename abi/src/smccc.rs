@@ -1,6 +1,6 @@
 //! The SMC Calling Convention (DEN0028): function numbers, and discovery.
 
-use crate::call::Registers;
+use crate::call::{Registers, Status};
 
 /// Returns the version of the convention.
 pub const VERSION: u32 = 0x8000_0000;
@@ -26,4 +26,12 @@ pub const fn function(registers: &Registers) -> u32 {
 #[inline]
 pub const fn argument(registers: &Registers, index: usize) -> u64 {
     if function(registers) & SMC64 == 0 { registers[index] as u32 as u64 } else { registers[index] }
+}
+
+/// The answer to [`ARCH_FEATURES`]. QEMU does not speculate, so there are no workarounds to offer.
+pub const fn features(function: u32) -> Status {
+    match function {
+        VERSION | ARCH_FEATURES => Status::SUCCESS,
+        _ => Status::NOT_SUPPORTED,
+    }
 }

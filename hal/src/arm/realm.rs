@@ -1,0 +1,207 @@
+//! The machine as the RMM sees it, from Realm EL2.
+
+mod host_copy;
+mod run;
+mod simd;
+mod slots;
+mod vgic;
+
+use core::arch::asm;
+use core::cell::Cell;
+use core::sync::atomic::AtomicU8;
+use core::{ptr, slice};
+
+use redoubt_abi::call::{Conduit, Registers};
+use redoubt_abi::el3::Client;
+use redoubt_abi::{Ipa, Pa};
+
+pub use self::run::Running;
+use self::slots::Slots;
+use super::exception::vectors;
+use super::mmu;
+use super::start::cpu_index;
+use crate::granule::{Bytes, Lock};
+use crate::layout::{GRANULE, Ram};
+use crate::vcpu::{Capabilities, Translation};
+
+vectors!(2, own = host_copy::recover_or_panic);
+
+/// The way to EL3.
+pub struct El3;
+
+impl Conduit for El3 {
+    #[inline]
+    fn call(&self, registers: &mut Registers) {
+        let [x0, x1, x2, x3, x4, x5, x6, x7, ..] = registers;
+        // SAFETY: EL3 changes no other register, and none of the RMM's memory.
+        unsafe {
+            asm!(
+                "smc #0",
+                inout("x0") * x0,
+                inout("x1") * x1,
+                inout("x2") * x2,
+                inout("x3") * x3,
+                inout("x4") * x4,
+                inout("x5") * x5,
+                out("x6") * x6,
+                out("x7") * x7,
+                options(nostack),
+            );
+        }
+    }
+}
+
+/// One physical CPU. It stays on that CPU's stack.
+pub struct Cpu {
+    index: usize,
+    ram: Ram,
+    granule_table: &'static [AtomicU8],
+    capabilities: Capabilities,
+    slots: Slots,
+    /// The REC whose entries this CPU's TLB may hold.
+    last_rec: Cell<Pa>,
+}
+
+impl Cpu {
+    /// Turns this CPU's MMU on. The first CPU builds the tables, so it comes first.
+    ///
+    /// # Panics
+    ///
+    /// If this CPU has done so before.
+    pub fn init(ram: Ram) -> Self {
+        assert!(read_sysreg!(sctlr_el2) & 1 == 0, "a CPU starts once");
+        let index = cpu_index();
+        let table = ram.granule_table();
+        if index == 0 {
+            mmu::map_image(0);
+            mmu::map(table.clone(), 0, mmu::DATA);
+        }
+        let slots = Slots::of_cpu(index);
+        // SAFETY: the tables map this image where it runs.
+        unsafe {
+            write_sysreg!(vbar_el2, (&raw const VECTORS) as u64);
+            write_sysreg!(mair_el2, mmu::MAIR);
+            write_sysreg!(tcr_el2, mmu::TCR);
+            write_sysreg!(ttbr0_el2, mmu::root());
+            asm!("dsb ish", "tlbi alle2", "tlbi alle1", "dsb nsh", "isb", options(nostack));
+            write_sysreg!(sctlr_el2, mmu::SCTLR_ON);
+            asm!("isb", options(nostack));
+        }
+        let start = ptr::with_exposed_provenance_mut::<AtomicU8>(table.start as usize);
+        let granules = (ram.size / GRANULE) as usize;
+        // SAFETY: the table is mapped and has a byte for each granule. No other CPU has started
+        // when the first clears it, and from then on it is only used through atomics.
+        let granule_table = unsafe {
+            if index == 0 {
+                start.write_bytes(0, granules);
+            }
+            slice::from_raw_parts(start, granules)
+        };
+        let capabilities = capabilities();
+        Self { index, ram, granule_table, capabilities, slots, last_rec: Cell::default() }
+    }
+
+    /// What this CPU has.
+    #[inline]
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    /// Moves a granule to the Realm physical address space. False if it is not the normal world's.
+    #[inline]
+    pub fn claim(&self, granule: &Lock) -> bool {
+        El3.claim_granule(granule.pa()).ok().is_ok()
+    }
+
+    /// Moves a claimed granule back to the Non-secure physical address space.
+    #[inline]
+    pub fn release(&self, granule: &Lock) {
+        El3.release_granule(granule.pa()).ok().expect("the granule was claimed");
+    }
+
+    /// Makes every CPU forget a realm's mapping of the page or block at `ipa`.
+    #[inline]
+    pub fn invalidate_mapping(&self, translation: &Translation, ipa: Ipa) {
+        with_vmid(translation, || {
+            // SAFETY: forgetting a translation is always sound. Entries that combine both stages
+            // are not tagged with their IPA, so all of those have to go.
+            unsafe {
+                asm!(
+                    "tlbi ipas2e1is, {}",
+                    "dsb ish",
+                    "tlbi vmalle1is",
+                    in(reg) ipa.0 / GRANULE,
+                    options(nostack),
+                );
+            }
+        });
+    }
+
+    /// Makes every CPU forget all of a realm's mappings and tables.
+    pub fn invalidate_realm(&self, translation: &Translation) {
+        // SAFETY: forgetting a translation is always sound.
+        with_vmid(translation, || unsafe { asm!("tlbi vmalls12e1is", options(nostack)) });
+    }
+
+    #[inline]
+    pub(crate) fn ram(&self) -> Ram {
+        self.ram
+    }
+
+    #[inline]
+    pub(crate) fn granule_table(&self) -> &[AtomicU8] {
+        self.granule_table
+    }
+
+    #[inline]
+    pub(crate) fn wipe(granule: &mut Bytes) {
+        // SAFETY: the only caller passes a slot, which is aligned and cacheable.
+        unsafe { mmu::wipe(granule.as_mut_ptr()) }
+    }
+}
+
+#[inline]
+fn vttbr(translation: &Translation) -> u64 {
+    u64::from(translation.vmid) << 48 | translation.root.0
+}
+
+/// TLB maintenance applies to the current VMID, and is as wide as `VTCR_EL2` says.
+#[inline]
+fn with_vmid(translation: &Translation, invalidate: impl FnOnce()) {
+    let (old_vttbr, old_vtcr) = (read_sysreg!(vttbr_el2), read_sysreg!(vtcr_el2));
+    // SAFETY: EL2 does not translate through stage 2, and the old values are back at the end.
+    unsafe {
+        asm!("dsb ishst", options(nostack));
+        write_sysreg!(vtcr_el2, run::vtcr(translation));
+        write_sysreg!(vttbr_el2, vttbr(translation));
+        asm!("isb", options(nostack));
+        invalidate();
+        asm!("dsb ish", "isb", options(nostack));
+        write_sysreg!(vttbr_el2, old_vttbr);
+        write_sysreg!(vtcr_el2, old_vtcr);
+    }
+}
+
+fn capabilities() -> Capabilities {
+    let vtr = read_sysreg!(ich_vtr_el2);
+    let capabilities = Capabilities {
+        list_registers: (vtr & 0x1f) as u8 + 1,
+        interrupt_id_bits: if vtr >> 23 & 7 == 0 { 16 } else { 24 },
+        pfr: [read_sysreg!(id_aa64pfr0_el1), read_sysreg!(id_aa64pfr1_el1)],
+        dfr0: read_sysreg!(id_aa64dfr0_el1),
+        isar: [
+            read_sysreg!(id_aa64isar0_el1),
+            read_sysreg!(id_aa64isar1_el1),
+            read_sysreg!(id_aa64isar2_el1),
+        ],
+        mmfr: [
+            read_sysreg!(id_aa64mmfr0_el1),
+            read_sysreg!(id_aa64mmfr1_el1),
+            read_sysreg!(id_aa64mmfr2_el1),
+        ],
+    };
+    assert!(vtr >> 29 & 7 == 4, "the virtual GIC must have 5 priority bits");
+    assert!(capabilities.pfr[0] >> 32 & 0xf != 0, "the CPU must have SVE");
+    assert!(capabilities.mmfr[1] >> 4 & 0xf == 2, "the CPU must have 16-bit VMIDs");
+    capabilities
+}

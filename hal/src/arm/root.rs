@@ -1,0 +1,74 @@
+//! The machine as EL3 sees it.
+
+mod boot_ram;
+pub mod gic;
+mod gpt;
+pub mod power;
+pub mod uart;
+mod world;
+
+use core::arch::asm;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+
+pub use self::boot_ram::BootRam;
+pub use self::gpt::Gpt;
+pub use self::world::World;
+use super::mmu::{self, DATA, DEVICE, NSE, RODATA};
+use super::start::cpu_index;
+use crate::layout::{self, IMAGE_PART, RMM_IN_FLASH};
+
+/// Turns this CPU's MMU on, and stops trapping what the lower levels may use. The first CPU builds
+/// the tables, so it comes first.
+pub fn init_cpu() {
+    const CPTR_SVE_ENABLED: u64 = 1 << 8;
+    const ZCR_LONGEST: u64 = 0xf;
+
+    world::install_vectors();
+    if cpu_index() == 0 {
+        mmu::map_image(NSE);
+        mmu::map(RMM_IN_FLASH..RMM_IN_FLASH + IMAGE_PART, 0, RODATA | NSE);
+        mmu::map(layout::GPT, 0, DATA | NSE);
+        for device in
+            [layout::GIC_DISTRIBUTOR, layout::GIC_REDISTRIBUTORS, layout::UART, layout::POWER_GPIO]
+        {
+            mmu::map(device, 0, DEVICE | NSE);
+        }
+    }
+    // SAFETY: the tables map this image where it runs. The rest concerns only lower levels.
+    unsafe {
+        write_sysreg!(mair_el3, mmu::MAIR);
+        write_sysreg!(tcr_el3, mmu::TCR);
+        write_sysreg!(ttbr0_el3, mmu::root());
+        asm!("tlbi alle3", "dsb nsh", "isb", options(nostack));
+        write_sysreg!(sctlr_el3, mmu::SCTLR_ON);
+        write_sysreg!(mdcr_el3, 0);
+        write_sysreg!(cptr_el3, CPTR_SVE_ENABLED);
+        asm!("isb", options(nostack));
+        write_sysreg!(zcr_el3, ZCR_LONGEST);
+    }
+    mmu::check_wipe_block();
+    assert!(read_sysreg!(id_aa64pfr0_el1) >> 52 & 0xf != 0, "this CPU has no RME");
+}
+
+/// 64 bits from the CPU's entropy source, if it has them.
+pub fn random() -> Option<u64> {
+    let (value, ok): (u64, u64);
+    // SAFETY: the read changes only the condition flags.
+    unsafe {
+        asm!(".arch_extension rng", "mrs {}, rndrrs", "cset {}, ne", out(reg) value, out(reg) ok, options(nostack));
+    }
+    (ok != 0).then_some(value)
+}
+
+/// Idles this CPU until an interrupt is pending, masked or not.
+pub fn wait_for_interrupt() {
+    // SAFETY: waiting changes no state.
+    unsafe { asm!("dsb sy", "wfi", options(nostack)) }
+}
+
+/// The registers of a device that `init_cpu` maps.
+fn device<T>(range: Range<u64>) -> NonNull<T> {
+    NonNull::new(ptr::with_exposed_provenance_mut(range.start as usize))
+        .expect("no device is at address 0")
+}

@@ -1,0 +1,210 @@
+//! A machine for unit tests: RAM on the heap, a GPT, and realms that follow a script.
+//!
+//! The granule locks are the real ones, so CPUs on several threads race as they do on the machine.
+
+use std::cell::{RefCell, UnsafeCell};
+use std::collections::VecDeque;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU8;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use redoubt_abi::rmi::{GicExit, Timers};
+use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
+
+use crate::granule::{Bytes, GranuleError, Lock, Space};
+use crate::layout::{GRANULE, Ram};
+use crate::vcpu::{Capabilities, Context, FaultAddress, RunSetup, Simd, Translation, Trap, Vcpu};
+
+#[repr(C, align(16))]
+struct Granule {
+    content: UnsafeCell<Bytes>,
+    /// Its GPT entry. The host's accesses hold this lock.
+    space: Mutex<Space>,
+}
+
+// SAFETY: `space`'s lock guards a Non-secure granule's content, and the granule lock any other's.
+unsafe impl Sync for Granule {}
+
+/// What the fake CPUs share.
+pub struct Machine {
+    granules: Vec<Granule>,
+    table: Vec<AtomicU8>,
+}
+
+impl Machine {
+    /// A machine whose RAM, all the host's and all zeros, has this many granules.
+    pub fn new(granules: usize) -> Arc<Self> {
+        let granule = || Granule {
+            content: UnsafeCell::new([0; GRANULE_SIZE]),
+            space: Mutex::new(Space::NonSecure),
+        };
+        Arc::new(Self {
+            granules: std::iter::repeat_with(granule).take(granules).collect(),
+            table: std::iter::repeat_with(AtomicU8::default).take(granules).collect(),
+        })
+    }
+
+    /// Lets the host use the granule at `pa`. `None` is a granule protection fault.
+    pub fn host_access<R>(&self, pa: Pa, access: impl FnOnce(&mut Bytes) -> R) -> Option<R> {
+        let space = self.space(pa);
+        // SAFETY: the granule is Non-secure, and `space` stays locked.
+        (*space == Space::NonSecure)
+            .then(|| access(unsafe { &mut *self.granule(pa).content.get() }))
+    }
+
+    fn ram(&self) -> Ram {
+        Ram { size: self.granules.len() as u64 * GRANULE }
+    }
+
+    fn granule(&self, pa: Pa) -> &Granule {
+        &self.granules[self.ram().granule_index(pa).expect("an address in RAM")]
+    }
+
+    fn space(&self, pa: Pa) -> MutexGuard<'_, Space> {
+        self.granule(pa).space.lock().expect("no other thread has panicked")
+    }
+}
+
+/// What a realm does from one trap to the next.
+pub type Action = Box<dyn FnOnce(&mut Running) -> Trap>;
+
+/// A fake of one physical CPU.
+pub struct Cpu {
+    machine: Arc<Machine>,
+    capabilities: Capabilities,
+    /// What any realm on this CPU does next. With nothing left, an interrupt arrives.
+    pub script: RefCell<VecDeque<Action>>,
+    /// Each TLB invalidation so far: the VMID, and the address unless it was for all.
+    pub invalidations: RefCell<Vec<(u16, Option<Ipa>)>>,
+}
+
+impl Cpu {
+    /// Another CPU of `machine`, whose ID registers claim every feature.
+    pub fn new(machine: &Arc<Machine>) -> Self {
+        let capabilities = Capabilities {
+            list_registers: 4,
+            interrupt_id_bits: 24,
+            pfr: [u64::MAX; 2],
+            dfr0: u64::MAX,
+            isar: [u64::MAX; 3],
+            mmfr: [u64::MAX; 3],
+        };
+        let (script, invalidations) = Default::default();
+        Self { machine: Arc::clone(machine), capabilities, script, invalidations }
+    }
+
+    /// What this CPU has.
+    pub fn capabilities(&self) -> &Capabilities {
+        &self.capabilities
+    }
+
+    /// Moves a granule to the Realm physical address space. False if it is there already.
+    pub fn claim(&self, granule: &Lock) -> bool {
+        std::mem::replace(&mut *self.machine.space(granule.pa()), Space::Realm) != Space::Realm
+    }
+
+    /// Moves a claimed granule back to the Non-secure physical address space.
+    pub fn release(&self, granule: &Lock) {
+        let old = std::mem::replace(&mut *self.machine.space(granule.pa()), Space::NonSecure);
+        assert!(old == Space::Realm, "the granule was claimed");
+    }
+
+    /// Notes the invalidation.
+    pub fn invalidate_mapping(&self, translation: &Translation, ipa: Ipa) {
+        self.invalidations.borrow_mut().push((translation.vmid, Some(ipa)));
+    }
+
+    /// Notes the invalidation.
+    pub fn invalidate_realm(&self, translation: &Translation) {
+        self.invalidations.borrow_mut().push((translation.vmid, None));
+    }
+
+    /// Has `body` run a virtual CPU by the script. It handles no virtual interrupt.
+    pub fn with_realm<R>(
+        &self,
+        vcpu: &mut Vcpu,
+        _simd: &mut Simd,
+        setup: &RunSetup,
+        body: impl FnOnce(&mut Running) -> R,
+    ) -> (R, GicExit) {
+        let result = body(&mut Running {
+            context: &mut vcpu.context,
+            timers: &mut vcpu.timers,
+            fault: FaultAddress::default(),
+            injected: None,
+            cpu: self,
+        });
+        (result, GicExit { hcr: setup.gic.hcr, lrs: setup.gic.lrs, ..GicExit::default() })
+    }
+
+    pub(crate) fn ram(&self) -> Ram {
+        self.machine.ram()
+    }
+
+    pub(crate) fn granule_table(&self) -> &[AtomicU8] {
+        &self.machine.table
+    }
+
+    pub(crate) fn map(&self, pa: Pa, space: Space) -> NonNull<Bytes> {
+        let faults = space == Space::Realm && *self.machine.space(pa) != Space::Realm;
+        assert!(!faults, "granule protection fault in the RMM");
+        NonNull::from(&self.machine.granule(pa).content).cast()
+    }
+
+    pub(crate) unsafe fn unmap(&self, _address: NonNull<Bytes>) {}
+
+    pub(crate) fn wipe(granule: &mut Bytes) {
+        granule.fill(0);
+    }
+
+    pub(crate) unsafe fn copy_with_host<T>(
+        &self,
+        pa: Pa,
+        from: *const T,
+        to: *mut T,
+    ) -> Result<(), GranuleError> {
+        let space = self.machine.space(pa);
+        if *space != Space::NonSecure {
+            return Err(GranuleError::State);
+        }
+        // SAFETY: the caller's promise, and `space` stays locked.
+        unsafe { to.copy_from_nonoverlapping(from, 1) };
+        Ok(())
+    }
+}
+
+/// A fake of a virtual CPU that is on a physical one.
+pub struct Running<'a> {
+    /// Its general registers.
+    pub context: &'a mut Context,
+    /// Its timers.
+    pub timers: &'a mut Timers,
+    /// Where its abort happened.
+    pub fault: FaultAddress,
+    /// The syndrome and the address of the last exception that it was made to take on this run.
+    pub injected: Option<(u64, u64)>,
+    cpu: &'a Cpu,
+}
+
+impl Running<'_> {
+    /// Takes the next action of the script.
+    pub fn run(&mut self) -> Trap {
+        let action = self.cpu.script.borrow_mut().pop_front();
+        action.map_or(Trap::Irq, |action| action(self))
+    }
+
+    /// Where its abort happened.
+    pub fn fault_address(&self) -> FaultAddress {
+        self.fault
+    }
+
+    /// Its timers.
+    pub fn timers(&self) -> Timers {
+        *self.timers
+    }
+
+    /// Notes the exception.
+    pub fn inject(&mut self, esr: u64, far: u64) {
+        self.injected = Some((esr, far));
+    }
+}

@@ -1,0 +1,78 @@
+//! Where things are on QEMU's `virt` machine.
+
+use core::ops::Range;
+
+use redoubt_abi::{GRANULE_SIZE, Pa};
+
+const MIB: u64 = 1 << 20;
+pub(crate) const GRANULE: u64 = GRANULE_SIZE as u64;
+
+/// The most CPUs that the monitor runs on.
+pub const MAX_CPUS: usize = 8;
+/// The most RAM for which the granule protection table fits in [`ROOT_RAM`].
+pub const MAX_RAM: u64 = 64 << 30;
+
+/// The room for an image's code, and again for its data.
+pub const IMAGE_PART: u64 = MIB;
+
+/// The secure flash. EL3 runs in place, from its start.
+pub const FLASH: Range<u64> = 0..64 * MIB;
+/// The RMM's image in the flash.
+pub const RMM_IN_FLASH: u64 = FLASH.start + IMAGE_PART;
+
+/// The GIC's distributor.
+pub const GIC_DISTRIBUTOR: Range<u64> = 0x0800_0000..0x0801_0000;
+/// The GIC's redistributors.
+pub const GIC_REDISTRIBUTORS: Range<u64> = 0x080a_0000..0x080a_0000 + MAX_CPUS as u64 * 0x2_0000;
+/// The monitor's UART.
+pub const UART: Range<u64> = 0x0904_0000..0x0904_1000;
+/// The GPIO controller whose lines turn the machine off and reset it.
+pub const POWER_GPIO: Range<u64> = 0x090b_0000..0x090b_1000;
+
+/// The secure RAM. It starts with EL3's data.
+pub const ROOT_RAM: Range<u64> = 0x0e00_0000..0x0f00_0000;
+/// The granule protection table, which outlasts a reset.
+pub const GPT: Range<u64> = ROOT_RAM.start + 2 * MIB..ROOT_RAM.end;
+
+/// The start of RAM.
+pub const RAM_BASE: u64 = 0x4000_0000;
+/// Where QEMU leaves the device tree, and where the normal world finds it.
+pub const DEVICE_TREE: Range<u64> = RAM_BASE..RAM_BASE + 2 * MIB;
+/// The RMM's code.
+pub const RMM_CODE: u64 = DEVICE_TREE.end;
+/// The RMM's data.
+pub const RMM_DATA: u64 = RMM_CODE + IMAGE_PART;
+/// The normal world's first instruction.
+pub const PAYLOAD: u64 = 0x6000_0000;
+
+/// The machine's RAM, whose size only the device tree knows.
+#[derive(Clone, Copy, Debug)]
+pub struct Ram {
+    /// In bytes.
+    pub size: u64,
+}
+
+impl Ram {
+    /// Its addresses.
+    pub const fn range(self) -> Range<u64> {
+        RAM_BASE..RAM_BASE + self.size
+    }
+
+    /// The number of the granule that holds `pa`, if that is in RAM.
+    #[inline]
+    pub const fn granule_index(self, pa: Pa) -> Option<usize> {
+        let offset = pa.0.wrapping_sub(RAM_BASE);
+        if offset < self.size { Some((offset / GRANULE) as usize) } else { None }
+    }
+
+    /// The RMM's byte for each granule, in whole 2 MiB blocks.
+    pub const fn granule_table(self) -> Range<u64> {
+        let start = RMM_DATA + IMAGE_PART;
+        start..start + (self.size / GRANULE).next_multiple_of(2 * MIB)
+    }
+
+    /// All that the RMM keeps for itself.
+    pub const fn rmm_memory(self) -> Range<u64> {
+        RMM_CODE..self.granule_table().end
+    }
+}
