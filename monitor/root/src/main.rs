@@ -1,0 +1,72 @@
+//! EL3. It boots the machine, and from then on only answers SMCs.
+//!
+//! Each CPU runs [`main`] as a loop that calls the lower worlds like functions. EL3 takes every
+//! argument as a value: after boot, it maps no memory that anything else can write.
+
+#![no_std]
+#![no_main]
+
+mod device_tree;
+mod host;
+mod power;
+mod rmm;
+mod trng;
+
+use core::fmt::Write;
+use core::panic::PanicInfo;
+
+use redoubt_hal::layout::{self, Ram};
+use redoubt_hal::root::uart::Log;
+use redoubt_hal::root::{self, BootRam, Gpt, World, gic};
+use spin::Once;
+
+use self::power::{Cpus, Start};
+use self::rmm::Rmm;
+
+/// What all CPUs share.
+struct Machine {
+    ram: Ram,
+    gpt: Gpt,
+    cpus: Cpus,
+}
+
+redoubt_hal::entry!(main, code = layout::FLASH.start, data = layout::ROOT_RAM.start);
+
+fn main(_: u64) -> ! {
+    static MACHINE: Once<Machine> = Once::new();
+
+    // All CPUs leave reset together. The others wait here for their first `PSCI_CPU_ON`.
+    if redoubt_hal::cpu_index() != 0 {
+        gic::sleep();
+    }
+    root::init_cpu();
+    let machine = MACHINE.call_once(boot);
+    machine.gpt.enforce();
+
+    let mut rmm = Rmm::start(machine);
+    loop {
+        let Start { entry, context } = machine.cpus.take_start();
+        host::serve_until_off(World::normal(entry, context), &mut rmm, &machine.cpus);
+        machine.cpus.sleep_while_off();
+    }
+}
+
+/// What the first CPU does for all.
+fn boot() -> Machine {
+    let mut boot_ram = BootRam::map();
+    let (ram, cpus) = device_tree::prepare(boot_ram.device_tree());
+    let gpt = Gpt::build(ram, &mut boot_ram);
+    boot_ram.load_rmm();
+    gic::init(cpus).expect("the GIC has a redistributor for each CPU");
+    let version = env!("CARGO_PKG_VERSION");
+    let _ = writeln!(Log, "Redoubt {version}: {cpus} CPUs, {} MiB of RAM", ram.size >> 20);
+
+    let payload = Start { entry: layout::PAYLOAD, context: layout::DEVICE_TREE.start };
+    Machine { ram, gpt, cpus: Cpus::new(cpus, ram, payload) }
+}
+
+#[panic_handler]
+fn panic(info: &PanicInfo) -> ! {
+    let _ = writeln!(Log, "{}", redoubt_hal::PanicLine(info));
+    root::power::off()
+}
