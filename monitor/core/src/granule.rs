@@ -1,0 +1,252 @@
+//! The granule state machine.
+//!
+//! ```text
+//!                 delegate             become_*      Rd | Rec | RecAux
+//!   Undelegated ----------> Delegated ---------->       Rtt | Data
+//!               <----------           <----------
+//!                undelegate             release
+//! ```
+//!
+//! Locking a granule in a state gives a [`Guard`], the only way to what it holds. Nothing can read
+//! a delegated granule, and every way out of that state overwrites all of it. So a granule is wiped
+//! once each time that it changes hands.
+//!
+//! # Lock order
+//!
+//! `Delegated` < `Rec` < `RecAux` < `Rd` < `Rtt` < `Data`. Tables are locked from the root down,
+//! and other granules of one state by rising address. A command takes all its locks before its
+//! first transition. A lock waits only for a granule that is in the state asked for, so the host
+//! cannot upset this order with its choice of addresses.
+
+use core::ops::{Deref, DerefMut};
+use core::sync::atomic::AtomicU64;
+
+use arrayvec::ArrayVec;
+use redoubt_abi::call::Refusal;
+use redoubt_abi::rmi::ERROR_INPUT;
+use redoubt_abi::{GRANULE_SIZE, Pa};
+use redoubt_hal::Cpu;
+use redoubt_hal::granule::{Bytes, GranuleError, Lock, Mapped, Storable};
+use redoubt_hal::vcpu::{Simd, Vcpu};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::realm::Realm;
+use crate::rec::Rec;
+use crate::rtt::{ENTRIES, Table};
+
+/// What a granule is used for. Only `Undelegated` ones are outside the Realm address space.
+#[derive(Clone, Copy)]
+pub enum State {
+    Undelegated = 0,
+    Delegated,
+    Rd,
+    Rec,
+    RecAux,
+    Rtt,
+    Data,
+}
+
+/// What a granule that belongs to a realm holds.
+pub trait Content: Storable {
+    const STATE: State;
+}
+
+macro_rules! contents {
+    ($($state:ident: $content:ty,)*) => {
+        $(impl Content for $content { const STATE: State = State::$state; })*
+    };
+}
+
+contents! {
+    Rd: Realm,
+    Rec: Rec,
+    RecAux: Vcpu,
+    RecAux: Simd,
+    Rtt: Table,
+    Data: Data,
+}
+
+/// A realm's memory, which its CPUs may be using.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(transparent)]
+pub struct Data(pub [AtomicU64; GRANULE_SIZE / 8]);
+
+/// The specification's names for the three ways in which a granule argument can be wrong.
+pub struct Conditions {
+    pub align: &'static str,
+    pub bound: &'static str,
+    pub state: &'static str,
+}
+
+impl Conditions {
+    pub fn refuse(&self, error: GranuleError) -> Refusal {
+        ERROR_INPUT.because(match error {
+            GranuleError::Align => self.align,
+            GranuleError::Bound => self.bound,
+            GranuleError::State => self.state,
+        })
+    }
+}
+
+/// `conditions!(rd)` is `rd_align`, `rd_bound` and `rd_state`. A second name replaces `state`.
+macro_rules! conditions {
+    ($argument:ident) => {
+        $crate::granule::conditions!($argument, state)
+    };
+    ($argument:ident, $state:ident) => {
+        &$crate::granule::Conditions {
+            align: concat!(stringify!($argument), "_align"),
+            bound: concat!(stringify!($argument), "_bound"),
+            state: concat!(stringify!($argument), "_", stringify!($state)),
+        }
+    };
+}
+pub(crate) use conditions;
+
+#[inline]
+fn lock<'a>(cpu: &'a Cpu, pa: Pa, state: State, names: &Conditions) -> Result<Lock<'a>, Refusal> {
+    cpu.lock(pa, state as u8).map_err(|error| names.refuse(error))
+}
+
+/// `Undelegated` to `Delegated`.
+pub fn delegate(cpu: &Cpu, pa: Pa) -> Result<(), Refusal> {
+    let granule = lock(cpu, pa, State::Undelegated, conditions!(gran))?;
+    ERROR_INPUT.when("gran_gpt", !cpu.claim(&granule))?;
+    granule.set_state(State::Delegated as u8);
+    Ok(())
+}
+
+/// A locked granule in the `Delegated` state.
+pub struct Delegated<'a>(Mapped<'a, Bytes>);
+
+/// The most granules that one argument names: root tables, or a REC's auxiliary granules.
+pub const MAX_GROUP: usize = 16;
+
+impl<'a> Delegated<'a> {
+    #[inline]
+    pub fn lock(cpu: &'a Cpu, pa: Pa, names: &Conditions) -> Result<Self, Refusal> {
+        Ok(Self(lock(cpu, pa, State::Delegated, names)?.map()))
+    }
+
+    /// Locks the granule `one` and a `group` of others, which come back sorted by address. Refuses
+    /// with the condition `alias` if any granule is named twice.
+    pub fn lock_with_group(
+        cpu: &'a Cpu,
+        (one, one_names): (Pa, &Conditions),
+        (mut group, group_names): (ArrayVec<Pa, MAX_GROUP>, &Conditions),
+        alias: &'static str,
+    ) -> Result<(Self, ArrayVec<Self, MAX_GROUP>), Refusal> {
+        group.sort_unstable();
+        ERROR_INPUT.when(alias, group.contains(&one) || !group.is_sorted_by(|a, b| a < b))?;
+
+        let (below, above) = group.split_at(group.partition_point(|&pa| pa < one));
+        let mut locked = ArrayVec::new();
+        for &pa in below {
+            locked.push(Self::lock(cpu, pa, group_names)?);
+        }
+        let one = Self::lock(cpu, one, one_names)?;
+        for &pa in above {
+            locked.push(Self::lock(cpu, pa, group_names)?);
+        }
+        Ok((one, locked))
+    }
+
+    pub fn pa(&self) -> Pa {
+        self.0.lock().pa()
+    }
+
+    /// To `Undelegated`, wiped.
+    pub fn undelegate(mut self) {
+        self.0.wipe();
+        let lock = self.0.lock();
+        lock.cpu().release(lock);
+        lock.set_state(State::Undelegated as u8);
+    }
+
+    /// To the state of `content`, which is all that it then holds.
+    pub fn become_holding<T: Content + Immutable>(mut self, content: &T) {
+        self.0.wipe();
+        self.0[..size_of::<T>()].copy_from_slice(content.as_bytes());
+        self.0.lock().set_state(T::STATE as u8);
+    }
+
+    /// To `Rtt`, with these descriptors.
+    #[inline]
+    pub fn become_table(self, descriptor: impl Fn(usize) -> u64) {
+        let mut table = self.0.cast::<[u64; ENTRIES]>();
+        table.iter_mut().enumerate().for_each(|(index, slot)| *slot = descriptor(index));
+        table.lock().set_state(State::Rtt as u8);
+    }
+
+    /// To `Data`, wiped.
+    pub fn become_zeros(mut self) {
+        self.0.wipe();
+        self.0.lock().set_state(State::Data as u8);
+    }
+
+    /// Overwrites it with the host's granule at `source`. Until [`Filled::become_data`], that has
+    /// no effect that anything could see.
+    pub fn fill(mut self, source: Pa, names: &Conditions) -> Result<Filled<'a>, Refusal> {
+        let cpu = self.0.lock().cpu();
+        cpu.read_host(source, &mut *self.0).map_err(|error| names.refuse(error))?;
+        Ok(Filled(self.0))
+    }
+}
+
+/// A `Delegated` granule that holds a copy of the host's data, out of the host's reach.
+pub struct Filled<'a>(Mapped<'a, Bytes>);
+
+impl Filled<'_> {
+    pub fn content(&self) -> &Bytes {
+        &self.0
+    }
+
+    /// To `Data`.
+    pub fn become_data(self) {
+        self.0.lock().set_state(State::Data as u8);
+    }
+}
+
+/// A locked granule that belongs to a realm.
+pub struct Guard<'a, T>(Mapped<'a, T>);
+
+impl<'a, T: Content> Guard<'a, T> {
+    /// Locks a granule that the host named.
+    #[inline]
+    pub fn lock(cpu: &'a Cpu, pa: Pa, names: &Conditions) -> Result<Self, Refusal> {
+        Ok(Self(lock(cpu, pa, T::STATE, names)?.map().cast()))
+    }
+
+    /// Locks a granule that the monitor's own records name, and keep in its state.
+    #[inline]
+    pub fn follow(cpu: &'a Cpu, pa: Pa) -> Self {
+        Self(cpu.lock(pa, T::STATE as u8).expect("a record names a granule in use").map().cast())
+    }
+
+    pub fn cpu(&self) -> &'a Cpu {
+        self.0.lock().cpu()
+    }
+
+    pub fn pa(&self) -> Pa {
+        self.0.lock().pa()
+    }
+
+    /// Back to `Delegated`. No record may name it any more, and no TLB map it.
+    pub fn release(self) {
+        self.0.lock().set_state(State::Delegated as u8);
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}

@@ -1,0 +1,22 @@
+//! Every decision of the realm management monitor, after Arm's RMM specification 1.0-rel0.
+//!
+//! Read it in this order:
+//!
+//! 1. `granule`: the states of memory, every transition between them, and the lock order.
+//! 2. `realm`, `rec` and `rtt`: what a realm, a virtual CPU and a translation table hold.
+//! 3. `rmi`: the host's commands. Each lists its failure conditions, and then has its effect.
+//! 4. `run`: a realm's traps and calls. `run::exit` lists all that a realm shows to its host.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod granule;
+mod realm;
+mod rec;
+mod rmi;
+mod rtt;
+mod run;
+mod vmid;
+
+pub use rmi::Rmm;
+pub use vmid::Vmids;

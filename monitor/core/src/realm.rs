@@ -1,0 +1,61 @@
+//! The realm descriptor.
+
+use redoubt_abi::Pa;
+use redoubt_abi::call::Refusal;
+use redoubt_abi::measurement::{HashAlgorithm, Measurement, REM_COUNT};
+use redoubt_abi::rmi::ERROR_REALM;
+use redoubt_hal::Cpu;
+use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use crate::granule::{Guard, conditions};
+use crate::rtt::Stage2;
+
+/// Where a realm is in its life. It only ever moves down this list.
+#[derive(Clone, Copy, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u8)]
+pub enum RealmState {
+    /// The host is building it, and all that it does is measured.
+    New,
+    /// It can run.
+    Active,
+    /// It has turned itself off.
+    SystemOff,
+}
+
+/// The size of a realm's debug hardware, each count minus one.
+#[derive(Clone, Copy, TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct DebugCounts {
+    pub breakpoints: u8,
+    pub watchpoints: u8,
+}
+
+#[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Realm {
+    pub state: RealmState,
+    pub hash: HashAlgorithm,
+    pub debug: DebugCounts,
+    /// How many RECs it has now.
+    pub live_recs: u32,
+    /// How many RECs it has ever had, which is also the index of the next.
+    pub created_recs: u64,
+    pub stage2: Stage2,
+    pub rim: Measurement,
+    pub rems: [Measurement; REM_COUNT],
+    /// The personalization value.
+    pub rpv: [u8; 64],
+}
+
+impl Realm {
+    /// Locks the `rd` argument of a command.
+    #[inline]
+    pub fn lock(cpu: &Cpu, rd: Pa) -> Result<Guard<'_, Self>, Refusal> {
+        Guard::lock(cpu, rd, conditions!(rd))
+    }
+
+    /// The failure condition of every command that changes the RIM.
+    pub fn require_new(&self) -> Result<(), Refusal> {
+        ERROR_REALM.when("realm_state", self.state != RealmState::New)
+    }
+}

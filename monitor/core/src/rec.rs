@@ -1,0 +1,110 @@
+//! The realm execution context: the monitor's record of a virtual CPU.
+//!
+//! Its registers are in two auxiliary granules, which stay locked while it runs. The record itself
+//! is locked only for a moment, so no command ever waits for a realm.
+
+use redoubt_abi::call::Refusal;
+use redoubt_abi::rmi::{ERROR_REC, Ripas};
+use redoubt_abi::rsi::RipasFlags;
+use redoubt_abi::{Ipa, Pa};
+use redoubt_hal::Cpu;
+use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
+
+use crate::granule::{Guard, conditions};
+use crate::realm::DebugCounts;
+use crate::rtt::Stage2;
+
+/// One for the general and system registers, and one for SIMD.
+pub const AUX_COUNT: u64 = 2;
+
+/// A realm has fewer than 2 to this power RECs.
+pub const MAX_RECS_ORDER: u8 = 10;
+
+#[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Rec {
+    pub identity: Identity,
+    /// What its last exit left for the host to finish.
+    pub pending: Pending,
+    /// The realm has this CPU turned on.
+    pub runnable: bool,
+    /// A physical CPU is in `REC_ENTER` with it.
+    pub running: bool,
+    pub _padding: [u8; 6],
+}
+
+/// What never changes about a REC. It has copies from the realm, to spare that lock.
+#[derive(Clone, Copy, TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Identity {
+    /// The realm's descriptor.
+    pub owner: Pa,
+    /// The auxiliary granule that holds a `Vcpu`.
+    pub vcpu: Pa,
+    /// The auxiliary granule that holds a `Simd`.
+    pub simd: Pa,
+    pub mpidr: u64,
+    pub stage2: Stage2,
+    pub debug: DebugCounts,
+    pub _padding: [u8; 6],
+}
+
+/// Unfinished business. The trapped instruction is still the next one, with its registers intact.
+#[derive(Clone, Copy, Default, TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Pending {
+    pub kind: PendingKind,
+    /// For the two aborts: the whole syndrome, of which the host saw only part.
+    pub esr: u64,
+    /// For the two aborts: the whole virtual address.
+    pub far: u64,
+    /// Empty unless the kind is `RipasChange`.
+    pub ripas: RipasChange,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
+#[repr(u64)]
+pub enum PendingKind {
+    #[default]
+    Nothing,
+    /// A PSCI call that awaits `PSCI_COMPLETE`.
+    Psci,
+    /// A host call that awaits its results.
+    HostCall,
+    /// A RIPAS change, which the host may take further until the next entry.
+    RipasChange,
+    /// An access to an unprotected address, which the host may emulate or fail.
+    EmulatableAbort,
+    /// An access to an unprotected address, which the host may only fail.
+    UnprotectedAbort,
+}
+
+/// The part of a realm's request that has not been carried out yet.
+#[derive(Clone, Copy, Default, TryFromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct RipasChange {
+    pub base: Ipa,
+    pub top: Ipa,
+    pub ripas: Ripas,
+    pub flags: RipasFlags,
+}
+
+impl Rec {
+    /// Locks the `rec` argument of a command.
+    #[inline]
+    pub fn lock(cpu: &Cpu, rec: Pa) -> Result<Guard<'_, Self>, Refusal> {
+        Guard::lock(cpu, rec, conditions!(rec, gran_state))
+    }
+
+    pub fn require_stopped(&self) -> Result<(), Refusal> {
+        ERROR_REC.when("rec_state", self.running)
+    }
+}
+
+/// The bits of an MPIDR that count. A GICv3 can only name 16 CPUs at affinity level 0.
+pub const MPIDR_AFFINITY: u64 = 0xffff_ff0f;
+
+/// The position among its realm's RECs of the one with this `mpidr`.
+pub const fn index_of(mpidr: u64) -> u64 {
+    (mpidr & MPIDR_AFFINITY) >> 8 << 4 | mpidr & 0xf
+}

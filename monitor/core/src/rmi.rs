@@ -1,0 +1,158 @@
+//! The host's commands. A command that is refused has no effect.
+
+mod data;
+mod enter;
+mod psci;
+mod realm;
+mod rec;
+mod ripas;
+mod rtt;
+mod unprotected;
+
+use core::convert::Infallible;
+
+use redoubt_abi::call::{Outcome, Refusal, negotiate};
+use redoubt_abi::rmi::{self, DataFlags, ERROR_INPUT, Features};
+use redoubt_abi::{Ipa, Pa};
+use redoubt_hal::Cpu;
+use zerocopy::{FromBytes, IntoBytes};
+
+use crate::granule::{self, Conditions, Delegated, conditions};
+use crate::realm::Realm;
+use crate::rec::{AUX_COUNT, MAX_RECS_ORDER};
+use crate::rtt::MAX_IPA_WIDTH;
+use crate::vmid::Vmids;
+
+/// The monitor, on one CPU. Call it through [`rmi::dispatch`].
+pub struct Rmm<'a> {
+    /// That CPU.
+    pub cpu: &'a Cpu,
+    /// Shared by all CPUs.
+    pub vmids: &'a Vmids,
+}
+
+fn features(cpu: &Cpu) -> Features {
+    let capabilities = cpu.capabilities();
+    let count = |shift: u32| (capabilities.dfr0 >> shift & 0xf) as u8 + 1;
+    Features {
+        ipa_width: MAX_IPA_WIDTH,
+        breakpoints: count(12),
+        watchpoints: count(20),
+        list_registers: capabilities.list_registers,
+        max_recs_order: MAX_RECS_ORDER,
+    }
+}
+
+/// Copies a structure from the host, once, so that it cannot change between check and use.
+#[inline]
+fn copy_in<T: FromBytes + IntoBytes>(cpu: &Cpu, pa: Pa, names: &Conditions) -> Result<T, Refusal> {
+    let mut copy = T::new_zeroed();
+    cpu.read_host(pa, &mut copy).map_err(|error| names.refuse(error))?;
+    Ok(copy)
+}
+
+impl rmi::Handler for Rmm<'_> {
+    type Deferral = Infallible;
+
+    #[inline]
+    fn version(&mut self, requested: u64) -> Outcome<(u64, u64)> {
+        negotiate(requested, rmi::REVISION, ERROR_INPUT)
+    }
+
+    fn features(&mut self, index: u64) -> Outcome<u64> {
+        Ok(if index == 0 { features(self.cpu).encode() } else { 0 })
+    }
+
+    fn granule_delegate(&mut self, addr: Pa) -> Outcome<()> {
+        Ok(granule::delegate(self.cpu, addr)?)
+    }
+
+    fn granule_undelegate(&mut self, addr: Pa) -> Outcome<()> {
+        Delegated::lock(self.cpu, addr, conditions!(gran))?.undelegate();
+        Ok(())
+    }
+
+    fn realm_create(&mut self, rd: Pa, params: Pa) -> Outcome<()> {
+        realm::create(self.cpu, self.vmids, rd, params)
+    }
+
+    fn realm_activate(&mut self, rd: Pa) -> Outcome<()> {
+        realm::activate(self.cpu, rd)
+    }
+
+    fn realm_destroy(&mut self, rd: Pa) -> Outcome<()> {
+        realm::destroy(self.cpu, self.vmids, rd)
+    }
+
+    fn rec_aux_count(&mut self, rd: Pa) -> Outcome<u64> {
+        Realm::lock(self.cpu, rd)?;
+        Ok(AUX_COUNT)
+    }
+
+    fn rec_create(&mut self, rd: Pa, rec: Pa, params: Pa) -> Outcome<()> {
+        rec::create(self.cpu, rd, rec, params)
+    }
+
+    fn rec_destroy(&mut self, rec: Pa) -> Outcome<()> {
+        rec::destroy(self.cpu, rec)
+    }
+
+    fn rec_enter(&mut self, rec: Pa, run: Pa) -> Outcome<()> {
+        enter::enter(self.cpu, rec, run)
+    }
+
+    fn psci_complete(&mut self, calling_rec: Pa, target_rec: Pa, status: u64) -> Outcome<()> {
+        psci::complete(self.cpu, calling_rec, target_rec, status)
+    }
+
+    fn data_create(
+        &mut self,
+        rd: Pa,
+        data: Pa,
+        ipa: Ipa,
+        src: Pa,
+        flags: DataFlags,
+    ) -> Outcome<()> {
+        data::create(self.cpu, rd, data, ipa, src, flags)
+    }
+
+    fn data_create_unknown(&mut self, rd: Pa, data: Pa, ipa: Ipa) -> Outcome<()> {
+        data::create_unknown(self.cpu, rd, data, ipa)
+    }
+
+    fn data_destroy(&mut self, rd: Pa, ipa: Ipa) -> Outcome<(Pa, Ipa)> {
+        data::destroy(self.cpu, rd, ipa)
+    }
+
+    fn rtt_create(&mut self, rd: Pa, rtt: Pa, ipa: Ipa, level: i64) -> Outcome<()> {
+        rtt::create(self.cpu, rd, rtt, ipa, level)
+    }
+
+    fn rtt_destroy(&mut self, rd: Pa, ipa: Ipa, level: i64) -> Outcome<(Pa, Ipa)> {
+        rtt::destroy(self.cpu, rd, ipa, level)
+    }
+
+    fn rtt_fold(&mut self, rd: Pa, ipa: Ipa, level: i64) -> Outcome<Pa> {
+        rtt::fold(self.cpu, rd, ipa, level)
+    }
+
+    fn rtt_read_entry(&mut self, rd: Pa, ipa: Ipa, level: i64) -> Outcome<(u64, u64, u64, u64)> {
+        rtt::read_entry(self.cpu, rd, ipa, level)
+    }
+
+    fn rtt_init_ripas(&mut self, rd: Pa, base: Ipa, top: Ipa) -> Outcome<Ipa> {
+        ripas::init(self.cpu, rd, base, top)
+    }
+
+    fn rtt_set_ripas(&mut self, rd: Pa, rec: Pa, base: Ipa, top: Ipa) -> Outcome<Ipa> {
+        ripas::set(self.cpu, rd, rec, base, top)
+    }
+
+    fn rtt_map_unprotected(&mut self, rd: Pa, ipa: Ipa, level: i64, desc: u64) -> Outcome<()> {
+        unprotected::map(self.cpu, rd, ipa, level, desc)
+    }
+
+    fn rtt_unmap_unprotected(&mut self, rd: Pa, ipa: Ipa, level: i64) -> Outcome<Ipa> {
+        unprotected::unmap(self.cpu, rd, ipa, level)
+    }
+}

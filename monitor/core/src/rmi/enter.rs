@@ -1,0 +1,65 @@
+//! `REC_ENTER`.
+
+use core::mem;
+
+use redoubt_abi::Pa;
+use redoubt_abi::call::{Outcome, Refusal};
+use redoubt_abi::rmi::{ERROR_REALM, ERROR_REALM_OFF, ERROR_REC, EnterFlags, RecEnter};
+use redoubt_hal::Cpu;
+use redoubt_hal::vcpu::{RunSetup, Simd, Vcpu};
+
+use super::copy_in;
+use crate::granule::{Conditions, Guard, conditions};
+use crate::realm::{Realm, RealmState};
+use crate::rec::{Identity, Pending, PendingKind, Rec};
+use crate::run::{Session, gic};
+
+const RUN: &Conditions = conditions!(run, pas);
+
+pub fn enter(cpu: &Cpu, rec: Pa, run: Pa) -> Outcome<()> {
+    let from_host: RecEnter = copy_in(cpu, run, RUN)?;
+    let (identity, pending) = start(cpu, rec, &from_host)?;
+
+    let mut vcpu = Guard::<Vcpu>::follow(cpu, identity.vcpu);
+    let mut simd = Guard::<Simd>::follow(cpu, identity.simd);
+    let setup = RunSetup {
+        rec,
+        mpidr: identity.mpidr,
+        translation: identity.stage2.0,
+        gic: &from_host.gic,
+        trap_wfi: from_host.flags.contains(EnterFlags::TRAP_WFI),
+        trap_wfe: from_host.flags.contains(EnterFlags::TRAP_WFE),
+    };
+    let timers = vcpu.timers;
+    let (exit, gic) = cpu.with_realm(&mut vcpu, &mut simd, &setup, |running| {
+        Session { cpu, rec: &identity, vcpu: running }.run(&pending, &from_host, timers)
+    });
+    let for_host = exit.declassify(gic, vcpu.timers);
+    drop((vcpu, simd));
+
+    let mut rec = Guard::<Rec>::follow(cpu, rec);
+    rec.pending = exit.pending();
+    rec.runnable = !exit.turns_cpu_off();
+    rec.running = false;
+    drop(rec);
+
+    // If the host has delegated its page meanwhile, it has only itself to blame for the lost exit.
+    Ok(cpu.write_host_tail(run, &for_host).map_err(|error| RUN.refuse(error))?)
+}
+
+/// Checks the failure conditions, and marks the REC as running, which keeps it and its realm alive.
+fn start(cpu: &Cpu, rec: Pa, from_host: &RecEnter) -> Result<(Identity, Pending), Refusal> {
+    let mut rec = Rec::lock(cpu, rec)?;
+    let realm_state = Guard::<Realm>::follow(cpu, rec.identity.owner).state;
+    ERROR_REALM.when("realm_new", realm_state == RealmState::New)?;
+    ERROR_REALM_OFF.when("system_off", realm_state == RealmState::SystemOff)?;
+    rec.require_stopped()?;
+    ERROR_REC.when("rec_runnable", !rec.runnable)?;
+    let emulated = from_host.flags.contains(EnterFlags::EMULATED_MMIO);
+    ERROR_REC.when("rec_mmio", emulated && rec.pending.kind != PendingKind::EmulatableAbort)?;
+    ERROR_REC.when("rec_gicv3", !gic::is_valid(&from_host.gic, cpu.capabilities()))?;
+    ERROR_REC.when("rec_psci", rec.pending.kind == PendingKind::Psci)?;
+
+    rec.running = true;
+    Ok((rec.identity, mem::take(&mut rec.pending)))
+}

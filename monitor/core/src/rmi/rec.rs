@@ -1,0 +1,68 @@
+//! `REC_CREATE` and `REC_DESTROY`.
+
+use redoubt_abi::Pa;
+use redoubt_abi::call::Outcome;
+use redoubt_abi::rmi::{ERROR_INPUT, ERROR_REALM, RecFlags, RecParams};
+use redoubt_hal::Cpu;
+use redoubt_hal::vcpu::{Simd, Vcpu};
+use zerocopy::FromZeros;
+
+use super::copy_in;
+use crate::granule::{Delegated, Guard, conditions};
+use crate::realm::Realm;
+use crate::rec::{self, AUX_COUNT, Identity, MAX_RECS_ORDER, MPIDR_AFFINITY, Pending, Rec};
+
+pub fn create(cpu: &Cpu, rd: Pa, rec: Pa, params: Pa) -> Outcome<()> {
+    let params: RecParams = copy_in(cpu, params, conditions!(params, pas))?;
+    ERROR_INPUT.when("num_aux", params.num_aux != AUX_COUNT)?;
+    let aux = (params.aux.into_iter().take(AUX_COUNT as usize).collect(), conditions!(aux));
+    let (rec, mut aux) =
+        Delegated::lock_with_group(cpu, (rec, conditions!(rec)), aux, "aux_alias")?;
+    let mut realm = Realm::lock(cpu, rd)?;
+    realm.require_new()?;
+    ERROR_REALM.when("num_recs", realm.live_recs == (1 << MAX_RECS_ORDER) - 1)?;
+    ERROR_INPUT.when("mpidr_index", rec::index_of(params.mpidr) != realm.created_recs)?;
+
+    let (vcpu, simd) = (aux.remove(0), aux.remove(0));
+    let identity = Identity {
+        owner: rd,
+        vcpu: vcpu.pa(),
+        simd: simd.pa(),
+        mpidr: params.mpidr & MPIDR_AFFINITY,
+        stage2: realm.stage2,
+        debug: realm.debug,
+        _padding: Default::default(),
+    };
+    let runnable = params.flags.contains(RecFlags::RUNNABLE);
+    vcpu.become_holding(&Vcpu::new(params.pc, &params.gprs));
+    simd.become_holding(&Simd::new_zeroed());
+    rec.become_holding(&Rec {
+        identity,
+        pending: Pending::default(),
+        runnable,
+        running: false,
+        _padding: Default::default(),
+    });
+    realm.live_recs += 1;
+    realm.created_recs += 1;
+    // The others are reset when the realm turns them on, so their parameters do not matter.
+    if runnable {
+        let hash = realm.hash;
+        realm.rim.extend_rec(hash, &params);
+    }
+    Ok(())
+}
+
+pub fn destroy(cpu: &Cpu, rec: Pa) -> Outcome<()> {
+    let rec = Rec::lock(cpu, rec)?;
+    rec.require_stopped()?;
+
+    let vcpu = Guard::<Vcpu>::follow(cpu, rec.identity.vcpu);
+    let simd = Guard::<Simd>::follow(cpu, rec.identity.simd);
+    let mut realm = Guard::<Realm>::follow(cpu, rec.identity.owner);
+    realm.live_recs -= 1;
+    vcpu.release();
+    simd.release();
+    rec.release();
+    Ok(())
+}

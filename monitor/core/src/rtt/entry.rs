@@ -1,0 +1,188 @@
+//! An RTT entry, and the stage 2 descriptor that stores it.
+
+use core::sync::atomic::{AtomicU64, Ordering};
+
+use redoubt_abi::Pa;
+use redoubt_abi::rmi::Ripas;
+use zerocopy::{FromBytes, IntoBytes, KnownLayout};
+
+use super::{ENTRIES, Level};
+
+const VALID: u64 = 1 << 0;
+/// Marks a table at levels 0 to 2, and a page at level 3.
+const NOT_BLOCK: u64 = 1 << 1;
+const MEMORY_TYPE: u64 = 0b111 << 2;
+const WRITE_BACK: u64 = 0b110 << 2;
+const RESERVED_MEMORY_TYPE: u64 = 0b100 << 2;
+const READ_WRITE: u64 = 0b11 << 6;
+const OUTER_SHAREABLE: u64 = 0b10 << 8;
+const INNER_SHAREABLE: u64 = 0b11 << 8;
+const ACCESSED: u64 = 1 << 10;
+const ADDRESS: u64 = 0xffff_ffff_f000;
+const EXECUTE_NEVER: u64 = 1 << 54;
+const NON_SECURE: u64 = 1 << 55;
+
+// The hardware ignores the rest of a descriptor that is not valid, so the monitor keeps these there.
+const INVALID_ASSIGNED: u64 = 1 << 2;
+const INVALID_UNPROTECTED: u64 = 1 << 3;
+const INVALID_RIPAS_SHIFT: u32 = 4;
+
+/// The fields of an unprotected mapping that the host chooses: address, memory type and access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HostMapping(u64);
+
+impl HostMapping {
+    const FIELDS: u64 = ADDRESS | MEMORY_TYPE | READ_WRITE;
+
+    /// `None` if `descriptor` sets any other field, or a reserved value.
+    pub fn new(descriptor: u64) -> Option<Self> {
+        (descriptor & !Self::FIELDS == 0 && descriptor & MEMORY_TYPE != RESERVED_MEMORY_TYPE)
+            .then_some(Self(descriptor))
+    }
+
+    pub const fn descriptor(self) -> u64 {
+        self.0
+    }
+
+    pub const fn pa(self) -> Pa {
+        Pa(self.0 & ADDRESS)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    /// A protected range with no memory.
+    Unassigned(Ripas),
+    /// A protected range with `Data` granules from this address on.
+    Assigned(Pa, Ripas),
+    /// An unprotected range with no memory.
+    UnassignedNs,
+    /// An unprotected range with the host's memory.
+    AssignedNs(HostMapping),
+    /// A table of the next level.
+    Table(Pa),
+}
+
+impl Entry {
+    #[inline]
+    pub fn encode(self, level: Level) -> u64 {
+        let leaf = VALID | ACCESSED | if level == Level::PAGE { NOT_BLOCK } else { 0 };
+        match self {
+            Self::Table(table) => table.0 | NOT_BLOCK | VALID,
+            Self::Assigned(data, Ripas::Ram) => {
+                data.0 | leaf | WRITE_BACK | READ_WRITE | INNER_SHAREABLE
+            }
+            Self::AssignedNs(HostMapping(fields)) => {
+                let cacheable = fields & WRITE_BACK == WRITE_BACK;
+                let shareable = if cacheable { INNER_SHAREABLE } else { OUTER_SHAREABLE };
+                fields | leaf | shareable | EXECUTE_NEVER | NON_SECURE
+            }
+            Self::Assigned(data, ripas) => {
+                data.0 | INVALID_ASSIGNED | (ripas as u64) << INVALID_RIPAS_SHIFT
+            }
+            Self::Unassigned(ripas) => (ripas as u64) << INVALID_RIPAS_SHIFT,
+            Self::UnassignedNs => INVALID_UNPROTECTED,
+        }
+    }
+
+    #[inline]
+    fn decode(descriptor: u64, level: Level) -> Self {
+        let has = |bit| descriptor & bit != 0;
+        let pa = Pa(descriptor & ADDRESS);
+        if has(VALID) {
+            return match (has(NOT_BLOCK) && level != Level::PAGE, has(NON_SECURE)) {
+                (true, _) => Self::Table(pa),
+                (false, true) => Self::AssignedNs(HostMapping(descriptor & HostMapping::FIELDS)),
+                (false, false) => Self::Assigned(pa, Ripas::Ram),
+            };
+        }
+        let ripas = match descriptor >> INVALID_RIPAS_SHIFT & 0b11 {
+            0 => Ripas::Empty,
+            1 => Ripas::Ram,
+            _ => Ripas::Destroyed,
+        };
+        match (has(INVALID_UNPROTECTED), has(INVALID_ASSIGNED)) {
+            (true, _) => Self::UnassignedNs,
+            (false, true) => Self::Assigned(pa, ripas),
+            (false, false) => Self::Unassigned(ripas),
+        }
+    }
+
+    /// Whether the hardware uses it, and so may have it in a TLB.
+    pub const fn is_valid(self) -> bool {
+        matches!(self, Self::Table(_) | Self::AssignedNs(_) | Self::Assigned(_, Ripas::Ram))
+    }
+
+    /// Whether it holds an address.
+    pub const fn is_live(self) -> bool {
+        !matches!(self, Self::Unassigned(_) | Self::UnassignedNs)
+    }
+
+    /// Its RIPAS, if it is a protected range.
+    pub const fn ripas(self) -> Option<Ripas> {
+        match self {
+            Self::Unassigned(ripas) | Self::Assigned(_, ripas) => Some(ripas),
+            _ => None,
+        }
+    }
+
+    /// The same protected range with another RIPAS.
+    pub const fn with_ripas(self, ripas: Ripas) -> Self {
+        match self {
+            Self::Unassigned(_) => Self::Unassigned(ripas),
+            Self::Assigned(data, _) => Self::Assigned(data, ripas),
+            other => other,
+        }
+    }
+
+    /// The part of it that starts `offset` bytes in.
+    #[inline]
+    pub fn part(self, offset: u64) -> Self {
+        match self {
+            Self::Assigned(data, ripas) => Self::Assigned(data + offset, ripas),
+            Self::AssignedNs(HostMapping(fields)) => Self::AssignedNs(HostMapping(fields + offset)),
+            other => other,
+        }
+    }
+}
+
+/// A table. The hardware walks it while the monitor changes it.
+#[derive(FromBytes, IntoBytes, KnownLayout)]
+#[repr(transparent)]
+pub struct Table([AtomicU64; ENTRIES]);
+
+impl Table {
+    #[inline]
+    pub(super) fn get(&self, index: usize, level: Level) -> Entry {
+        Entry::decode(self.0[index].load(Ordering::Relaxed), level)
+    }
+
+    /// Whatever the entry points to is complete before a walk can see it.
+    #[inline]
+    pub(super) fn set(&self, index: usize, level: Level, entry: Entry) {
+        self.0[index].store(entry.encode(level), Ordering::Release);
+    }
+
+    fn entries(&self, level: Level) -> impl Iterator<Item = Entry> {
+        (0..ENTRIES).map(move |index| self.get(index, level))
+    }
+
+    /// Whether any granule of the realm hangs from it.
+    pub fn is_live(&self, level: Level) -> bool {
+        self.entries(level).any(|entry| matches!(entry, Entry::Assigned(..) | Entry::Table(_)))
+    }
+
+    /// The one entry that says all that this table does, if there is one.
+    pub fn folded(&self, level: Level) -> Option<Entry> {
+        let first = self.get(0, level);
+        let fits_block = |pa: Pa| level > Level::FIRST_BLOCK && pa.is_aligned(level.table_span());
+        let can_fold = match first {
+            Entry::Unassigned(_) | Entry::UnassignedNs => true,
+            Entry::Assigned(data, _) => fits_block(data),
+            Entry::AssignedNs(mapping) => fits_block(mapping.pa()),
+            Entry::Table(_) => false,
+        };
+        let parts = (0..ENTRIES as u64).map(|index| first.part(index * level.span()));
+        (can_fold && self.entries(level).eq(parts)).then_some(first)
+    }
+}

@@ -1,0 +1,143 @@
+//! Walking a realm's tables hand over hand: each table is locked before its parent is let go. So
+//! nothing can be removed from under a walk, and walks to different tables do not wait for long.
+
+use redoubt_abi::Ipa;
+use redoubt_abi::call::Refusal;
+use redoubt_abi::rmi::Ripas;
+use redoubt_hal::Cpu;
+
+use super::{ENTRIES, Entry, Level, Stage2, Table};
+use crate::granule::Guard;
+use crate::realm::Realm;
+
+/// A locked table, and a place in it.
+pub struct Walk<'a> {
+    table: Guard<'a, Table>,
+    level: Level,
+    ipa: Ipa,
+    stage2: Stage2,
+}
+
+impl<'a> Walk<'a> {
+    /// Walks towards the entry of `ipa` at `level`, as far as there are tables.
+    ///
+    /// `ipa` must be in the realm's space. The realm must be kept from being destroyed, by its lock
+    /// or by a running REC.
+    #[inline]
+    pub fn new(cpu: &'a Cpu, stage2: Stage2, ipa: Ipa, level: Level) -> Self {
+        Self::at_root(cpu, stage2, ipa).descend(level)
+    }
+
+    /// The same, for a command that needs the realm's lock only until it has a root table's.
+    #[inline]
+    pub fn from_realm(realm: Guard<'a, Realm>, ipa: Ipa, level: Level) -> Self {
+        let root = Self::at_root(realm.cpu(), realm.stage2, ipa);
+        drop(realm);
+        root.descend(level)
+    }
+
+    #[inline]
+    fn at_root(cpu: &'a Cpu, stage2: Stage2, ipa: Ipa) -> Self {
+        let table = Guard::follow(cpu, stage2.root_of(ipa));
+        Self { table, level: stage2.root_level(), ipa, stage2 }
+    }
+
+    #[inline]
+    fn descend(mut self, level: Level) -> Self {
+        while self.level < level
+            && let Some(child) = self.lock_child()
+        {
+            self.table = child;
+            self.level = self.level.child();
+        }
+        self
+    }
+
+    /// Locks the table that the entry points to, if it does.
+    #[inline]
+    pub fn lock_child(&self) -> Option<Guard<'a, Table>> {
+        match self.entry() {
+            Entry::Table(child) => Some(Guard::follow(self.table.cpu(), child)),
+            _ => None,
+        }
+    }
+
+    /// The level that the walk reached.
+    pub fn level(&self) -> Level {
+        self.level
+    }
+
+    /// The failure condition of a walk that had to reach `level`.
+    pub fn require_level(&self, level: Level) -> Result<(), Refusal> {
+        self.level.when("rtt_walk", self.level < level)
+    }
+
+    /// The refusal for having found the wrong kind of entry.
+    pub fn wrong_entry(&self) -> Refusal {
+        self.level.refuse("rtte_state")
+    }
+
+    #[inline]
+    fn index(&self, ipa: Ipa) -> usize {
+        (ipa.0 / self.level.span()) as usize % ENTRIES
+    }
+
+    /// The entry that the walk reached.
+    #[inline]
+    pub fn entry(&self) -> Entry {
+        self.table.get(self.index(self.ipa), self.level)
+    }
+
+    /// The walk's entry and those after it in its table, each with the start of its range.
+    #[inline]
+    pub fn entries(&self) -> impl Iterator<Item = (Ipa, Entry)> {
+        let base = self.ipa.align_down(self.level.table_span());
+        (self.index(self.ipa)..ENTRIES).map(move |index| {
+            (base + index as u64 * self.level.span(), self.table.get(index, self.level))
+        })
+    }
+
+    /// Where the first of [`entries`](Self::entries) that is `wanted` starts, or else the table ends.
+    #[inline]
+    pub fn find(&self, wanted: impl Fn(Entry) -> bool) -> Ipa {
+        let span = self.level.table_span();
+        let found = self.entries().find(|&(_, entry)| wanted(entry));
+        found.map_or(self.ipa.align_down(span) + span, |(ipa, _)| ipa)
+    }
+
+    /// Where a host that is tearing a range down has to look next.
+    pub fn next_live(&self) -> Ipa {
+        self.find(Entry::is_live)
+    }
+
+    /// Replaces the entry. On return, no CPU uses the old one.
+    #[inline]
+    pub fn replace(&self, new: Entry) {
+        let (index, old) = (self.index(self.ipa), self.entry());
+        if old.is_valid() {
+            // Break before make. A CPU that faults in the gap waits for this table's lock.
+            self.table.set(index, self.level, Entry::UnassignedNs);
+            let (cpu, translation) = (self.table.cpu(), &self.stage2.0);
+            match old {
+                Entry::Table(_) => cpu.invalidate_realm(translation),
+                _ => cpu.invalidate_mapping(translation, self.ipa),
+            }
+        }
+        self.table.set(index, self.level, new);
+    }
+
+    /// Gives each of [`entries`](Self::entries) a new RIPAS, until `change` returns `None`. On
+    /// return, no CPU uses an old entry.
+    pub fn change_ripas(&self, mut change: impl FnMut(Ipa, Entry) -> Option<Ripas>) {
+        let mut unmapped = false;
+        for (ipa, old) in self.entries() {
+            let Some(ripas) = change(ipa, old) else { break };
+            let new = old.with_ripas(ripas);
+            self.table.set(self.index(ipa), self.level, new);
+            unmapped |= old.is_valid() && !new.is_valid();
+        }
+        if unmapped {
+            self.table.cpu().invalidate_realm(&self.stage2.0);
+        }
+    }
+}

@@ -1,0 +1,148 @@
+//! Running a REC: finishing what its last exit left, and then serving its traps until one needs
+//! the host.
+
+#![expect(clippy::result_large_err, reason = "an exit carries a host call, and there is no heap")]
+
+mod abort;
+mod exit;
+pub mod gic;
+mod id_registers;
+mod memory;
+mod psci;
+mod rsi;
+mod syndrome;
+mod sysreg;
+
+use redoubt_abi::call::{Status, Words, answer};
+use redoubt_abi::rmi::{EnterFlags, RecEnter, Ripas, Timers};
+use redoubt_abi::smccc;
+use redoubt_hal::vcpu::Trap;
+use redoubt_hal::{Cpu, Running};
+
+use self::exit::Exit;
+use self::syndrome::{Syndrome, class};
+use crate::granule::Guard;
+use crate::realm::Realm;
+use crate::rec::{Identity, Pending, PendingKind};
+
+/// `Ok` to go on in the realm.
+type Step = Result<(), Exit>;
+
+/// A REC that is on this CPU.
+pub struct Session<'a, 'b> {
+    pub cpu: &'a Cpu,
+    pub rec: &'a Identity,
+    pub vcpu: &'a mut Running<'b>,
+}
+
+impl<'a> Session<'a, '_> {
+    /// `reported` are the timers as the host last saw them.
+    #[inline]
+    pub fn run(mut self, pending: &Pending, from_host: &RecEnter, reported: Timers) -> Exit {
+        let outputs = |timers: Timers| (timers.cntp.is_asserted(), timers.cntv.is_asserted());
+        let mut step = self.finish(pending, from_host);
+        loop {
+            if let Err(exit) = step {
+                return exit;
+            }
+            // The host delivers the timers' interrupts, so it has to hear of every change.
+            if outputs(self.vcpu.timers()) != outputs(reported) {
+                return Exit::Irq;
+            }
+            step = match self.vcpu.run() {
+                Trap::Sync(esr) => self.serve(Syndrome(esr)),
+                Trap::Irq => Err(Exit::Irq),
+                Trap::Fiq => Err(Exit::Fiq),
+                Trap::SError(esr) => Err(Exit::SError(Syndrome(esr))),
+            };
+        }
+    }
+
+    /// Takes from the host what the last exit asked of it, and nothing else.
+    fn finish(&mut self, pending: &Pending, from_host: &RecEnter) -> Step {
+        let says = |flag| from_host.flags.contains(flag);
+        match pending.kind {
+            PendingKind::HostCall => return self.finish_host_call(&from_host.gprs),
+            PendingKind::RipasChange => {
+                let left = pending.ripas;
+                let rejected = says(EnterFlags::REJECT_RIPAS)
+                    && left.ripas == Ripas::Ram
+                    && left.base != left.top;
+                self.answer(Status::SUCCESS, (left.base, u64::from(rejected)));
+            }
+            PendingKind::EmulatableAbort | PendingKind::UnprotectedAbort
+                if says(EnterFlags::INJECT_SEA) =>
+            {
+                self.inject_external_abort(Syndrome(pending.esr), pending.far);
+            }
+            PendingKind::EmulatableAbort if says(EnterFlags::EMULATED_MMIO) => {
+                self.finish_mmio(Syndrome(pending.esr), from_host.gprs[0]);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn serve(&mut self, syndrome: Syndrome) -> Step {
+        match syndrome.class() {
+            class::SMC => self.serve_call(),
+            class::SYSTEM_REGISTER => self.serve_system_register(syndrome),
+            class::DATA_ABORT | class::INSTRUCTION_ABORT => self.serve_abort(syndrome),
+            class::WAIT => {
+                let timeout = syndrome.timeout_register().map_or(0, |index| self.register(index));
+                self.skip(syndrome);
+                Err(Exit::Wait { syndrome, timeout })
+            }
+            // All other traps are for features that the realm does not have.
+            _ => {
+                self.inject_undefined();
+                Ok(())
+            }
+        }
+    }
+
+    #[inline]
+    fn serve_call(&mut self) -> Step {
+        let mut registers = *self.vcpu.context.call();
+        if let Some(call) = redoubt_abi::psci::Call::decode(&registers) {
+            return self.serve_psci(smccc::function(&registers), call);
+        }
+        match smccc::function(&registers) {
+            smccc::VERSION => answer(&mut registers, Status(smccc::REVISION), ()),
+            _ => redoubt_abi::rsi::dispatch(self, &mut registers)?,
+        }
+        *self.vcpu.context.call() = registers;
+        self.vcpu.context.skip_instruction(4);
+        Ok(())
+    }
+
+    /// Ends the SMC that the REC is stopped at.
+    fn answer(&mut self, status: Status, results: impl Words) {
+        answer(self.vcpu.context.call(), status, results);
+        self.vcpu.context.skip_instruction(4);
+    }
+
+    fn realm(&self) -> Guard<'a, Realm> {
+        Guard::follow(self.cpu, self.rec.owner)
+    }
+
+    /// A register that an instruction names. Number 31 is the zero register.
+    fn register(&self, index: usize) -> u64 {
+        self.vcpu.context.x.get(index).copied().unwrap_or(0)
+    }
+
+    fn set_register(&mut self, index: usize, value: u64) {
+        if let Some(register) = self.vcpu.context.x.get_mut(index) {
+            *register = value;
+        }
+    }
+
+    fn skip(&mut self, trapped: Syndrome) {
+        self.vcpu.context.skip_instruction(trapped.instruction_length());
+    }
+
+    fn inject_undefined(&mut self) {
+        self.vcpu.inject(Syndrome::UNDEFINED.0, 0);
+    }
+}

@@ -1,0 +1,152 @@
+//! All that leaves a realm.
+//!
+//! The host's page is built from zeros, and [`Exit::declassify`] is the only code that writes to it.
+
+use redoubt_abi::GRANULE_SIZE;
+use redoubt_abi::psci;
+use redoubt_abi::rmi::{ExitReason, GicExit, RecExit, Timers};
+use redoubt_abi::rsi::HostCall;
+use redoubt_abi::smccc::SMC64;
+use redoubt_hal::vcpu::FaultAddress;
+use zerocopy::FromZeros;
+
+use super::syndrome::Syndrome;
+use super::syndrome::field::{AET, CRM, CRN, EA, EC, FNV, FSC, IDS, IL, ISV, OP0, OP1, OP2};
+use super::syndrome::field::{SAS, SET, SF, TI, WNR};
+use crate::rec::{Pending, PendingKind, RipasChange};
+
+/// A stage 2 fault.
+#[derive(Clone, Copy)]
+pub struct Fault {
+    pub syndrome: Syndrome,
+    pub address: FaultAddress,
+}
+
+/// Why the host gets its CPU back.
+#[expect(clippy::large_enum_variant, reason = "there is no heap")]
+pub enum Exit {
+    /// An interrupt for the host, or a change in a timer's output.
+    Irq,
+    Fiq,
+    SError(Syndrome),
+    /// WFI or WFE, with the deadline of their timed forms.
+    Wait {
+        syndrome: Syndrome,
+        timeout: u64,
+    },
+    /// A write to a GIC register that concerns other virtual CPUs.
+    GicWrite {
+        syndrome: Syndrome,
+        value: u64,
+    },
+    /// A protected address has no memory.
+    Missing(Fault),
+    /// The same, where the results of a host call have to go.
+    MissingForHostCall(Fault),
+    /// An unprotected address has no memory, and the access is too complex to emulate.
+    Unprotected(Fault),
+    /// A load or store that the host may emulate, with the bytes stored.
+    Mmio {
+        fault: Fault,
+        stored: u64,
+    },
+    /// A PSCI call, with only the arguments that it has.
+    Psci {
+        function: u32,
+        arguments: [u64; 3],
+    },
+    RipasChange(RipasChange),
+    HostCall(HostCall),
+}
+
+impl Exit {
+    /// What the host sees. Interrupts and timers are its job, so it sees those on every exit.
+    #[inline]
+    pub fn declassify(&self, gic: GicExit, timers: Timers) -> RecExit {
+        const ABORT: u64 = EC | SET | FNV | EA | FSC;
+        let mut out = RecExit::new_zeroed();
+        out.gic = gic;
+        out.timers = timers;
+        out.exit_reason = match self {
+            Self::Irq => ExitReason::Irq,
+            Self::Fiq => ExitReason::Fiq,
+            Self::SError(syndrome) => {
+                out.esr = syndrome.0 & (EC | IDS | AET | EA | FSC);
+                ExitReason::SError
+            }
+            Self::Wait { syndrome, timeout } => {
+                out.esr = syndrome.0 & (EC | TI);
+                out.gprs[0] = *timeout;
+                ExitReason::Sync
+            }
+            Self::GicWrite { syndrome, value } => {
+                out.esr = syndrome.0 & (EC | OP0 | OP1 | CRN | CRM | OP2);
+                out.gprs[0] = *value;
+                ExitReason::Sync
+            }
+            Self::Missing(fault) | Self::MissingForHostCall(fault) => {
+                out.esr = fault.syndrome.0 & ABORT;
+                out.hpfar = fault.address.hpfar;
+                ExitReason::Sync
+            }
+            Self::Unprotected(fault) => {
+                out.esr = fault.syndrome.0 & (ABORT | IL);
+                out.hpfar = fault.address.hpfar;
+                ExitReason::Sync
+            }
+            Self::Mmio { fault, stored } => {
+                out.esr = fault.syndrome.0 & (ABORT | ISV | SAS | SF | WNR);
+                out.hpfar = fault.address.hpfar;
+                out.far = fault.address.far % GRANULE_SIZE as u64;
+                out.gprs[0] = *stored;
+                ExitReason::Sync
+            }
+            Self::Psci { function, arguments } => {
+                out.gprs[0] = (*function).into();
+                out.gprs[1..4].copy_from_slice(arguments);
+                ExitReason::Psci
+            }
+            Self::RipasChange(change) => {
+                out.ripas_base = change.base;
+                out.ripas_top = change.top;
+                out.ripas_value = change.ripas as u64;
+                ExitReason::RipasChange
+            }
+            Self::HostCall(call) => {
+                out.imm = call.imm.into();
+                out.gprs = call.gprs;
+                ExitReason::HostCall
+            }
+        } as u64;
+        out
+    }
+
+    /// What the next entry has to finish.
+    #[inline]
+    pub fn pending(&self) -> Pending {
+        let only = |kind| Pending { kind, ..Pending::default() };
+        let abort = |kind, fault: &Fault| Pending {
+            esr: fault.syndrome.0,
+            far: fault.address.far,
+            ..only(kind)
+        };
+        match self {
+            Self::Mmio { fault, .. } => abort(PendingKind::EmulatableAbort, fault),
+            Self::Unprotected(fault) => abort(PendingKind::UnprotectedAbort, fault),
+            Self::HostCall(_) | Self::MissingForHostCall(_) => only(PendingKind::HostCall),
+            Self::RipasChange(change) => {
+                Pending { ripas: *change, ..only(PendingKind::RipasChange) }
+            }
+            Self::Psci { function, .. }
+                if matches!(function | SMC64, psci::CPU_ON | psci::AFFINITY_INFO) =>
+            {
+                only(PendingKind::Psci)
+            }
+            _ => Pending::default(),
+        }
+    }
+
+    pub fn turns_cpu_off(&self) -> bool {
+        matches!(self, Self::Psci { function: psci::CPU_OFF, .. })
+    }
+}

@@ -1,0 +1,67 @@
+//! The features that a realm is told of. What is not listed here reads as absent, so a feature of a
+//! newer CPU stays hidden until the monitor knows how to protect its state.
+
+use redoubt_hal::vcpu::Capabilities;
+
+use crate::realm::DebugCounts;
+
+/// The position of a 4-bit field, and the highest value that a realm sees there.
+type Limit = (u32, u64);
+
+const ANY: u64 = 0xf;
+
+#[rustfmt::skip]
+mod limits {
+    use super::{ANY, Limit};
+
+    /// EL0 to EL3 in AArch64 only, FP, AdvSIMD, GIC, DIT, CSV2 without context numbers, CSV3.
+    pub const PFR0: &[Limit] = &[
+        (0, 1), (4, 1), (8, 1), (12, 1), (16, ANY), (20, ANY), (24, 1), (48, 1), (56, 1), (60, 1),
+    ];
+    /// BTI, SSBS.
+    pub const PFR1: &[Limit] = &[(0, 1), (4, 2)];
+    /// DPB, JSCVT, FCMA, LRCPC, FRINTTS, SB, SPECRES, BF16, DGH, I8MM.
+    pub const ISAR1: &[Limit] = &[
+        (0, 2), (12, 1), (16, 1), (20, 2), (32, 1), (36, 1), (40, 1), (44, 2), (48, 1), (52, 1),
+    ];
+    /// WFxT, RPRES, BC.
+    pub const ISAR2: &[Limit] = &[(0, 2), (4, 1), (20, 1)];
+    /// 48-bit addresses, ASID bits, 16 KiB granules without LPA2, ECV. Zero means 4 and 64 KiB.
+    pub const MMFR0: &[Limit] = &[(0, 5), (4, 2), (20, 1), (60, 1)];
+    /// HAFDBS, HPDS, PAN, ETS, AFP, TIDCP1, CMOW.
+    pub const MMFR1: &[Limit] = &[(0, 2), (12, 2), (20, 3), (36, 2), (44, 1), (52, 1), (56, 1)];
+    /// CnP, UAO, ST, AT, IDS, FWB, TTL, BBM, E0PD.
+    pub const MMFR2: &[Limit] = &[
+        (0, 1), (4, 1), (28, 1), (32, 1), (36, 1), (40, 1), (48, 1), (52, 2), (60, 1),
+    ];
+}
+
+/// The ID register with the encoding `S3_0_C0_C<crm>_<op2>`.
+pub fn read(crm: u64, op2: u64, cpu: &Capabilities, debug: DebugCounts) -> u64 {
+    match (crm, op2) {
+        (4, 0) => limit(cpu.pfr[0], limits::PFR0),
+        (4, 1) => limit(cpu.pfr[1], limits::PFR1),
+        (5, 0) => dfr0(debug),
+        // Plain instructions, which have no state of their own.
+        (6, 0) => cpu.isar[0],
+        (6, 1) => limit(cpu.isar[1], limits::ISAR1),
+        (6, 2) => limit(cpu.isar[2], limits::ISAR2),
+        (7, 0) => limit(cpu.mmfr[0], limits::MMFR0),
+        (7, 1) => limit(cpu.mmfr[1], limits::MMFR1),
+        (7, 2) => limit(cpu.mmfr[2], limits::MMFR2),
+        _ => 0,
+    }
+}
+
+fn limit(hardware: u64, limits: &[Limit]) -> u64 {
+    limits.iter().map(|&(shift, most)| (hardware >> shift & 0xf).min(most) << shift).sum()
+}
+
+fn dfr0(debug: DebugCounts) -> u64 {
+    const ARMV8_DEBUG: u64 = 6;
+    const NO_DOUBLE_LOCK: u64 = 0xf << 36;
+    ARMV8_DEBUG
+        | u64::from(debug.breakpoints) << 12
+        | u64::from(debug.watchpoints) << 20
+        | NO_DOUBLE_LOCK
+}

@@ -1,0 +1,95 @@
+//! The monitor's access to a realm's memory, for calls that pass an address.
+
+use core::marker::PhantomData;
+use core::sync::atomic::Ordering::Relaxed;
+
+use redoubt_abi::call::{Refusal, Stop};
+use redoubt_abi::rmi::Ripas;
+use redoubt_abi::rsi::ERROR_INPUT;
+use redoubt_abi::{GRANULE_SIZE, Ipa};
+use redoubt_hal::vcpu::FaultAddress;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use super::Session;
+use super::exit::{Exit, Fault};
+use super::syndrome::{Syndrome, class, fault};
+use crate::granule::{Data, Guard};
+use crate::rtt::{Entry, Level, Walk};
+
+/// Why the monitor cannot reach an address of the realm.
+pub enum Unreachable {
+    /// The realm's own mistake.
+    Refused(Refusal),
+    /// The host has to supply memory first, as if the realm itself had made the access.
+    Missing(Fault),
+}
+
+impl<T: Default> From<Unreachable> for Stop<T, Exit> {
+    fn from(unreachable: Unreachable) -> Self {
+        match unreachable {
+            Unreachable::Refused(refusal) => refusal.into(),
+            Unreachable::Missing(fault) => Self::Deferred(Exit::Missing(fault)),
+        }
+    }
+}
+
+/// A locked page of a realm, and a place in it that is aligned to the size of a `T`.
+pub struct Place<'a, T> {
+    page: Guard<'a, Data>,
+    first_word: usize,
+    holds: PhantomData<T>,
+}
+
+impl<'a> Session<'a, '_> {
+    /// Locks the `addr` argument of a call.
+    #[inline]
+    pub(super) fn place<T>(&self, addr: Ipa) -> Result<Place<'a, T>, Unreachable> {
+        const { assert!(size_of::<T>().is_power_of_two() && size_of::<T>() <= GRANULE_SIZE) };
+        let refuse = |condition| Err(Unreachable::Refused(ERROR_INPUT.because(condition)));
+        if !addr.is_aligned(size_of::<T>() as u64) {
+            return refuse("addr_align");
+        }
+        if !self.rec.stage2.is_protected(addr) {
+            return refuse("addr_bound");
+        }
+        let granule = addr.align_down(GRANULE_SIZE as u64);
+        let walk = Walk::new(self.cpu, self.rec.stage2, granule, Level::PAGE);
+        match walk.entry().part(granule.0 % walk.level().span()) {
+            Entry::Assigned(data, Ripas::Ram) => Ok(Place {
+                page: Guard::follow(self.cpu, data),
+                first_word: (addr.0 - granule.0) as usize / 8,
+                holds: PhantomData,
+            }),
+            entry if entry.ripas() == Some(Ripas::Empty) => refuse("addr_empty"),
+            _ => {
+                let status = fault::TRANSLATION + u64::from(walk.level().number());
+                Err(Unreachable::Missing(Fault {
+                    syndrome: Syndrome::new(class::DATA_ABORT, status),
+                    address: FaultAddress { far: 0, hpfar: granule.0 >> 8 },
+                }))
+            }
+        }
+    }
+}
+
+impl<T: FromBytes + IntoBytes + Immutable> Place<'_, T> {
+    /// A copy, which the realm's other CPUs cannot change any more.
+    #[inline]
+    pub fn read(&self) -> T {
+        let mut value = T::new_zeroed();
+        let (chunks, _) = value.as_mut_bytes().as_chunks_mut();
+        for (chunk, word) in chunks.iter_mut().zip(&self.page.0[self.first_word..]) {
+            *chunk = word.load(Relaxed).to_ne_bytes();
+        }
+        value
+    }
+
+    /// Overwrites the field at `offset`, or with offset 0 all, with `value`.
+    #[inline]
+    pub fn write(&self, offset: usize, value: &(impl IntoBytes + Immutable)) {
+        let (chunks, _) = value.as_bytes().as_chunks();
+        for (chunk, word) in chunks.iter().zip(&self.page.0[self.first_word + offset / 8..]) {
+            word.store(u64::from_ne_bytes(*chunk), Relaxed);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! A host for the fake machine.
+
+use std::cell::Cell;
+use std::sync::Arc;
+
+use redoubt_abi::call::{Conduit, Registers};
+use redoubt_abi::rmi::{self, Client, RealmParams, RecEnter, RecExit, RecFlags, RecParams, RecRun};
+use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
+use redoubt_core::{Rmm, Vmids};
+use redoubt_hal::fake::Machine;
+use redoubt_hal::layout::RAM_BASE;
+use redoubt_hal::vcpu::Trap;
+use redoubt_hal::{Cpu, Running};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+pub const PAGE: u64 = GRANULE_SIZE as u64;
+/// Every realm here has 39 bits, and one root table at level 1.
+pub const UNPROTECTED: Ipa = Ipa(1 << 38);
+
+pub fn granule(index: u64) -> Pa {
+    Pa(RAM_BASE + index * PAGE)
+}
+
+/// The host, on one CPU.
+pub struct Host {
+    pub machine: Arc<Machine>,
+    pub cpu: Cpu,
+    pub vmids: Arc<Vmids>,
+    next_granule: Cell<u64>,
+}
+
+impl Conduit for Host {
+    fn call(&self, registers: &mut Registers) {
+        let Ok(()) = rmi::dispatch(&mut self.rmm(), registers);
+    }
+}
+
+impl Host {
+    pub fn new() -> Self {
+        Self::on(Machine::new(2048), Arc::default())
+    }
+
+    pub fn on(machine: Arc<Machine>, vmids: Arc<Vmids>) -> Self {
+        Self { cpu: Cpu::new(&machine), machine, vmids, next_granule: Cell::new(0) }
+    }
+
+    /// The monitor without its wire format, which tells the name of a failure condition.
+    pub fn rmm(&self) -> Rmm<'_> {
+        Rmm { cpu: &self.cpu, vmids: &self.vmids }
+    }
+
+    fn allocate(&self) -> Pa {
+        granule(self.next_granule.replace(self.next_granule.get() + 1))
+    }
+
+    pub fn delegated(&self) -> Pa {
+        let pa = self.allocate();
+        self.granule_delegate(pa).ok().unwrap();
+        pa
+    }
+
+    /// False if the granule is not the host's.
+    pub fn write(&self, pa: Pa, value: &(impl IntoBytes + Immutable)) -> bool {
+        self.machine.host_access(pa, |bytes| value.write_to_prefix(bytes).unwrap()).is_some()
+    }
+
+    /// A new granule of the host's, which starts with `value`.
+    pub fn holding(&self, value: &(impl IntoBytes + Immutable)) -> Pa {
+        let pa = self.allocate();
+        assert!(self.write(pa, value));
+        pa
+    }
+
+    /// A new realm with this VMID, which has tables for its first 2 MiB.
+    pub fn realm(&self, vmid: u16) -> Pa {
+        let rd = self.delegated();
+        self.realm_create(rd, self.holding(&realm_params(self.delegated(), vmid))).ok().unwrap();
+        for level in [2, 3] {
+            self.rtt_create(rd, self.delegated(), Ipa(0), level).ok().unwrap();
+        }
+        rd
+    }
+
+    /// The only REC of an active realm whose first page is RAM with no memory yet.
+    pub fn running_realm(&self) -> (Pa, Pa) {
+        let (rd, rec) = (self.realm(1), self.delegated());
+        let params = rec_params(0, [self.delegated(), self.delegated()]);
+        self.rec_create(rd, rec, self.holding(&params)).ok().unwrap();
+        self.rtt_init_ripas(rd, Ipa(0), Ipa(PAGE)).ok().unwrap();
+        self.realm_activate(rd).ok().unwrap();
+        (rd, rec)
+    }
+
+    /// Adds to what the realm will do.
+    pub fn script(&self, action: impl FnOnce(&mut Running) -> Trap + 'static) {
+        self.cpu.script.borrow_mut().push_back(Box::new(action));
+    }
+
+    /// Enters a REC, which must get through its script.
+    pub fn enter(&self, rec: Pa, fill: impl FnOnce(&mut RecEnter)) -> RecExit {
+        let mut run = RecRun::new_zeroed();
+        fill(&mut run.enter);
+        let page = self.holding(&run);
+        self.rec_enter(rec, page).ok().unwrap();
+        assert!(self.cpu.script.borrow().is_empty(), "the realm exited early");
+        self.machine
+            .host_access(page, |bytes| RecRun::read_from_bytes(bytes).unwrap().exit)
+            .unwrap()
+    }
+}
+
+pub fn realm_params(root: Pa, vmid: u16) -> RealmParams {
+    let mut params = RealmParams::new_zeroed();
+    (params.s2sz, params.num_bps, params.num_wps) = (39, 1, 1);
+    (params.rtt_base, params.rtt_level_start, params.rtt_num_start) = (root, 1, 1);
+    params.vmid = vmid;
+    params
+}
+
+pub fn rec_params(mpidr: u64, aux: [Pa; 2]) -> RecParams {
+    let mut params = RecParams::new_zeroed();
+    (params.flags, params.mpidr, params.num_aux) = (RecFlags::RUNNABLE, mpidr, 2);
+    params.aux[..2].copy_from_slice(&aux);
+    params
+}
+
+/// The trap of an SMC with these registers.
+pub fn smc(realm: &mut Running, function: u32, arguments: &[u64]) -> Trap {
+    realm.context.x[0] = function.into();
+    realm.context.x[1..=arguments.len()].copy_from_slice(arguments);
+    Trap::Sync(0x17 << 26 | 1 << 25)
+}
