@@ -1,7 +1,9 @@
 //! The same attack on an ordinary VM and on a realm.
 
 use anyhow::{Context, Result, ensure};
-use redoubt_launcher::{GuestOptions, Images, Machine, MachineOptions, Needs, PreparedGuest};
+use redoubt_launcher::{
+    GuestOptions, Hardware, Images, Machine, MachineOptions, Needs, PreparedGuest,
+};
 
 use crate::{progress, run, scope::Scope, session::capture, stdio};
 
@@ -11,10 +13,11 @@ const SPELL_SECRET: &str = "xxd -p -c 32 /tmp/secret";
 
 pub fn run(scope: &Scope) -> Result<()> {
     let images = Images::from_env()?;
-    say("Two guests each make a secret and keep it in their memory. Root on their host")?;
-    say("then reads every page of the machine's RAM, looking for it.")?;
-    let machine =
-        run::get_machine(scope, None, &MachineOptions::default(), Needs::default(), &images)?;
+    say("Two guests each make a secret and keep it in their memory. Root on their host is")?;
+    say("told what to look for, and searches all the RAM that it can reach.")?;
+    // The search takes time in proportion to the machine's memory.
+    let options = MachineOptions { memory: Some(Hardware::MIN_MEMORY), ..Default::default() };
+    let machine = run::get_machine(scope, None, &options, Needs::default(), &images)?;
 
     say("\n1. An ordinary VM")?;
     let ordinary = attack(scope, &machine, &images, false)?;
