@@ -193,6 +193,9 @@ macro_rules! calls {
     )*) => {
         $($(#[$doc])* pub const $NAME: u32 = $number;)*
 
+        /// The numbers of all its calls.
+        pub const CALLS: &[u32] = &[$($NAME),*];
+
         /// The callee's side of the interface.
         #[allow(unused_parens, reason = "one result is not a tuple")]
         pub trait Handler {

@@ -4,6 +4,7 @@
 //! |---|---|---|
 //! | [`rmi`] | The host | The RMM |
 //! | [`rsi`] | A realm | The RMM |
+//! | [`ultra`] | The host, or a realm | The RMM |
 //! | [`psci`], [`smccc`] | The host, or a realm | EL3, or the RMM |
 //! | [`trng`] | The host | EL3 |
 //! | [`el3`] | The RMM | EL3 |
@@ -14,14 +15,19 @@
 #![forbid(unsafe_code)]
 
 mod address;
+pub mod boot;
 pub mod call;
 pub mod el3;
+#[cfg(feature = "keys")]
+pub mod keys;
 pub mod measurement;
 pub mod psci;
 pub mod rmi;
 pub mod rsi;
 pub mod smccc;
+pub mod token;
 pub mod trng;
+pub mod ultra;
 
 pub use address::{GRANULE_SIZE, Ipa, Pa};
 

@@ -28,6 +28,14 @@ impl HashAlgorithm {
         }
     }
 
+    /// Its name in IANA's registry, as tokens have it.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Sha256 => "sha-256",
+            Self::Sha512 => "sha-512",
+        }
+    }
+
     fn hash(self, parts: &[&[u8]]) -> Measurement {
         fn padded<D: Digest>(parts: &[&[u8]]) -> Measurement {
             let digest = parts.iter().fold(D::new(), D::chain_update).finalize();

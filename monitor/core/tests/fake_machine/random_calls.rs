@@ -127,7 +127,7 @@ impl Chaos<'_> {
 /// Builds the realm that a round starts with: tables, a page, and two RECs.
 fn build_realm(host: &Host, active: bool) {
     let (rd, page) = (granule(0), granule(SHARED));
-    (0..12).for_each(|index| host.granule_delegate(granule(index)).ok().unwrap());
+    (0..SHARED).for_each(|index| host.granule_delegate(granule(index)).ok().unwrap());
     host.write(page, &realm_params(granule(4), 0));
     host.realm_create(rd, page).ok().unwrap();
     host.rtt_create(rd, granule(5), Ipa(0), 2).ok().unwrap();

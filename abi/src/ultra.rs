@@ -1,0 +1,95 @@
+//! Ultracalls: what Redoubt adds to Arm's interfaces, as vendor SMCs. None changes a standard call.
+//!
+//! The host and realms have different ones, and each finds its own with `DISCOVER`. Another
+//! monitor answers that with `NOT_SUPPORTED`.
+
+use core::ops::RangeInclusive;
+
+use sha2::{Digest, Sha512};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
+
+use crate::assert_layout;
+use crate::call::{Status, flags};
+use crate::measurement::Measurement;
+
+/// The function numbers of all ultracalls.
+pub const FUNCTIONS: RangeInclusive<u32> = 0xc700_0200..=0xc700_02ff;
+
+/// What `DISCOVER` returns in X1: "Redoubt" and a zero, in little-endian.
+pub const SIGNATURE: u64 = u64::from_le_bytes(*b"Redoubt\0");
+/// What `DISCOVER` returns in X2: version 1.0.
+pub const REVISION: u64 = 0x1_0000;
+
+/// An argument is wrong.
+pub const ERROR_INPUT: Status = crate::rsi::ERROR_INPUT;
+/// The realm's owner has not signed its RIM.
+pub const ERROR_NOT_APPROVED: Status = Status(0x10);
+/// The machine has no root of trust.
+pub const ERROR_NO_ROOT_OF_TRUST: Status = Status(0x11);
+
+/// The host's ultracalls.
+pub mod host {
+    crate::call::calls! {
+        /// Names the monitor, and says whether the caller has the ultracall `function`.
+        DISCOVER = 0xc700_0200,
+        fn discover(function: u64) -> (signature: u64, revision: u64, present: u64);
+    }
+}
+
+/// A realm's ultracalls.
+pub mod realm {
+    use super::SealingFlags;
+    use crate::Ipa;
+
+    crate::call::calls! {
+        /// Names the monitor, and says whether the caller has the ultracall `function`.
+        DISCOVER = 0xc700_0200,
+        fn discover(function: u64) -> (signature: u64, revision: u64, present: u64);
+
+        /// Gives a 256-bit key that depends on the machine, its firmware's signer, the realm's
+        /// owner and `label`. Without [`SealingFlags::THIS_GUEST`], `approval` is the address of
+        /// the owner's [`Approval`](super::Approval) of the realm.
+        SEALING_KEY = 0xc700_0201,
+        fn sealing_key(flags: SealingFlags, approval: Ipa, label: [u64; 4]) -> (key: [u64; 4]);
+    }
+}
+
+flags! {
+    /// What a sealing key depends on. Other bits must be zero.
+    SealingFlags {
+        /// The RIM too, so that only this very guest gets the key again.
+        THIS_GUEST = 0,
+    }
+}
+
+/// An owner's Ed25519 public key.
+pub type OwnerKey = [u8; 32];
+
+/// The personalization value of the realms of the owner with this key: its SHA-512.
+pub fn personalization(owner: &OwnerKey) -> [u8; 64] {
+    Sha512::digest(owner).into()
+}
+
+/// An owner's word that realms with some RIM may have the owner's sealing keys. Aligned to its size.
+#[derive(Clone, FromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Approval {
+    /// The owner.
+    pub owner: OwnerKey,
+    /// The owner's signature of [`Self::message`].
+    pub signature: [u8; 64],
+    /// Zero.
+    pub reserved: [u8; 32],
+}
+
+assert_layout!(Approval, 128, { signature @ 32 });
+
+impl Approval {
+    /// What the owner signs to approve of `rim`.
+    pub fn message(rim: &Measurement) -> [u8; 96] {
+        let mut message = [0; 96];
+        message[..32].copy_from_slice(b"redoubt: owner approves guest v1");
+        message[32..].copy_from_slice(rim.as_bytes());
+        message
+    }
+}
