@@ -10,6 +10,7 @@ mod folders;
 mod guests;
 mod isolation;
 mod kernels;
+mod kvm;
 mod payloads;
 mod refusals;
 mod sandbox;

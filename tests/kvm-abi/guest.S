@@ -1,0 +1,158 @@
+// Tiny guests. They share one image, and each has its own entry point.
+#include "guest.h"
+
+#define SHARED (1 << (IPA_BITS - 1))
+#define NOT_RAM 0x10000000
+
+#define SMCCC_VERSION 0x80000000
+#define PSCI_CPU_OFF 0x84000002
+#define PSCI_CPU_ON 0xc4000003
+#define PSCI_AFFINITY_INFO 0xc4000004
+#define PSCI_SYSTEM_OFF 0x84000008
+#define RSI_MEASUREMENT_READ 0xc4000192
+#define RSI_IPA_STATE_SET 0xc4000197
+#define RSI_HOST_CALL 0xc4000199
+#define RIPAS_EMPTY 0
+#define RIPAS_RAM 1
+
+.macro guest name
+.global \name
+\name:
+	ldr	x28, =SHARED | DEVICE
+	adr	x0, vectors
+	msr	vbar_el1, x0
+	isb
+.endm
+
+.macro report register
+	str	\register, [x28]
+.endm
+
+.macro call function, a=0, b=0, c=0
+	ldr	x0, =\function
+	ldr	x1, =\a
+	ldr	x2, =\b
+	ldr	x3, =\c
+	mov	x4, #0
+	smc	#0
+.endm
+
+// Reports what the host returns in x0.
+.macro host_call function
+	ldr	x19, =SCRATCH
+	ldr	x0, =\function
+	stp	xzr, x0, [x19]
+	call	RSI_HOST_CALL, SCRATCH
+	ldr	x0, [x19, #8]
+	report	x0
+.endm
+
+.section .rodata
+.balign 4096
+.global guest_start, guest_end
+guest_start:
+
+guest guest_using_device
+	ldrsb	x0, [x28, #9]
+	report	x0
+	ldp	x0, x1, [x28]
+	b	power_off
+
+guest guest_using_both_views
+	ldr	x19, =SCRATCH
+	ldr	x20, =SHARED | SCRATCH
+	ldr	x0, =PRIVATE_VALUE
+	str	x0, [x19]
+	ldr	x0, =SHARED_VALUE
+	str	x0, [x20]
+1:	ldr	x0, [x19]
+	report	x0
+	ldr	x0, [x20]
+	report	x0
+	b	1b
+
+guest guest_writing_shared
+	ldr	x19, =SHARED | SCRATCH
+1:	str	x19, [x19]
+	ldr	x0, [x19, #8]
+	cbz	x0, 1b
+	b	power_off
+
+guest guest_changing_ripas
+	ldr	x19, =SCRATCH
+	ldr	x0, =PRIVATE_VALUE
+	str	x0, [x19]
+	report	x0
+	call	RSI_IPA_STATE_SET, SCRATCH, (SCRATCH + 4096), RIPAS_EMPTY
+	report	x1
+	call	RSI_IPA_STATE_SET, SCRATCH, (SCRATCH + 4096), RIPAS_RAM
+	ldr	x0, [x19]
+	report	x0
+	call	RSI_IPA_STATE_SET, NOT_RAM, (NOT_RAM + 4096), RIPAS_RAM
+	report	x2
+	call	RSI_IPA_STATE_SET, NOT_RAM, (NOT_RAM + 4096), RIPAS_EMPTY
+	b	power_off
+
+guest guest_calling_host
+	host_call SMCCC_VERSION
+	host_call PSCI_SYSTEM_OFF
+	host_call VENDOR_CALL
+	b	power_off
+
+// Turns the second CPU on as soon as it is off, and reports how often that one ran.
+guest guest_cycling_cpu
+	mov	x19, #POWER_CYCLES
+	ldr	x20, =SCRATCH
+	str	xzr, [x20]
+1:	ldr	x0, =PSCI_CPU_ON
+	mov	x1, #1
+	adr	x2, second_cpu
+	mov	x3, x20
+	smc	#0
+	cbnz	x0, 1b
+	subs	x19, x19, #1
+	b.ne	1b
+2:	call	PSCI_AFFINITY_INFO, 1
+	cbz	x0, 2b
+	ldr	x0, [x20]
+	report	x0
+	b	power_off
+
+second_cpu:
+	ldr	x1, [x0]
+	add	x1, x1, #1
+	str	x1, [x0]
+	call	PSCI_CPU_OFF
+
+guest guest_touching_all_memory
+	ldr	x19, =SCRATCH
+1:	str	x19, [x19]
+	add	x19, x19, #4096
+	b	1b
+
+guest guest_reading_rim
+	call	RSI_MEASUREMENT_READ, 0
+	report	x1
+	b	power_off
+
+power_off:
+	call	PSCI_SYSTEM_OFF
+
+.ltorg
+
+// A synchronous exception reports its fault status, and skips the instruction.
+.balign 2048
+vectors:
+	.skip	0x200
+	mrs	x0, esr_el1
+	and	x0, x0, #0x3f
+	report	x0
+	mrs	x0, elr_el1
+	add	x0, x0, #4
+	msr	elr_el1, x0
+	eret
+
+.balign 4096
+guest_end:
+
+.section .note.GNU-stack, "", %progbits

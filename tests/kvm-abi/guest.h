@@ -1,0 +1,15 @@
+// What the tiny guests and their VMM agree on.
+#pragma once
+
+#define RAM 0x80000000
+#define IPA_BITS 40
+// A page of RAM that the guests use in both views.
+#define SCRATCH (RAM + 0x100000)
+// A guest reports a value by writing it here.
+#define DEVICE 0x1000
+
+#define PRIVATE_VALUE 0x5ec7e7
+#define SHARED_VALUE 0x5a5a
+#define POWER_CYCLES 300
+// An SMCCC function that KVM does not know.
+#define VENDOR_CALL 0xc6001234
