@@ -35,7 +35,14 @@ pub const LINUX: Target = Target {
     packages: &["redoubt-init", "redoubt-host", "redoubt-vmm", "redoubt-guest"],
     profile: "release",
     flags: &["-C", "target-feature=+crt-static"],
-    library: &["-Zbuild-std=std,panic_abort,test"],
+    // As in the official library, all unwinds but the runtime for programs that abort. Tests
+    // cannot be checked otherwise.
+    library: &[
+        "-Zbuild-std=std,panic_abort,test",
+        "-Zprofile-rustflags",
+        "--config=profile.release.panic='unwind'",
+        "--config=profile.release.package.panic_abort.rustflags=['-Cpanic=abort']",
+    ],
 };
 
 /// The Cargo that started xtask.
