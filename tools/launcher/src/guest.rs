@@ -26,9 +26,9 @@ use crate::{
     wire::{Farewell, MemberRequest},
 };
 
-/// How long a guest may take to boot, beside the time for its initrd.
+/// How long a guest may take to boot, beside the time for its kernel and initrd.
 pub(crate) const GUEST_PATIENCE: Duration = Duration::from_secs(180);
-const PATIENCE_PER_MIB: Duration = Duration::from_secs(1);
+const PATIENCE_PER_MIB: Duration = Duration::from_secs(4);
 /// How long the news of a guest's end may lag behind the failure that it caused. The host first
 /// takes back all the guest's memory.
 pub(crate) const ENDING_PATIENCE: Duration = Duration::from_secs(60);
@@ -93,12 +93,13 @@ impl PreparedGuest {
         let (lifeline, id) =
             machine.request(|stream| host::start(stream, spec, kernel.image(), &initrd))?;
 
+        let mebibytes = ((kernel.image().len() + initrd.len()) >> 20) as u32;
         let guest = Guest {
             machine: machine.clone(),
             name: record.name.clone(),
             id,
             lifeline,
-            patience: GUEST_PATIENCE + PATIENCE_PER_MIB * (initrd.len() >> 20) as u32,
+            patience: GUEST_PATIENCE + PATIENCE_PER_MIB * mebibytes,
             agent_is_up: AtomicBool::new(false),
             console: Log::new("guest", UNPACKING_FAILED),
             ending: Arc::default(),
