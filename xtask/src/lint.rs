@@ -46,7 +46,8 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
         let series = patches::series(&checkout.root, folders)?;
         if !series.is_empty() {
             let mut command = Command::new("perl");
-            command.arg(checkpatch(checkout, name, project)?).current_dir(&checkout.root);
+            // In the checkout, it would take a committed patch for a source file.
+            command.arg("checkpatch.pl").current_dir(checkpatch(checkout, name, project)?);
             command.args(["--no-tree", "--no-signoff", "--quiet"]).args(options);
             check(&format!("{name}'s checkpatch"), command.args(series.iter().map(|p| &p.path)))?;
         }
@@ -74,17 +75,16 @@ fn on_files(checkout: &Checkout, program: &str, patterns: &[&str]) -> Result<Com
     Ok(command)
 }
 
-/// A project's own script for checking patches, with the word lists beside it.
+/// A folder with a project's own script for checking patches, and its word lists.
 fn checkpatch(checkout: &Checkout, name: &str, project: &'static Project) -> Result<PathBuf> {
     let (cache, source) = (&checkout.cache, Source::of(project)?);
     // The step has the build's name, as it shares that one's tree.
     let key = source.key()?.with("checkpatch");
-    let result = cache.result(name, &key, &format!("unpacking {name}"), |step, out| {
+    cache.result(name, &key, &format!("unpacking {name}"), |step, out| {
         let scripts = Tree::open(cache, step, name, &source)?.source().join("scripts");
         ["checkpatch.pl", "spelling.txt", "const_structs.checkpatch"]
             .iter()
             .filter(|file| scripts.join(file).exists())
             .try_for_each(|file| files::copy(&scripts.join(file), &out.join(file)))
-    })?;
-    Ok(result.join("checkpatch.pl"))
+    })
 }
