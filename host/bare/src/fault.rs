@@ -1,6 +1,7 @@
 //! Exceptions: a test may expect one, and any other fails it. The same in the host and in realms.
 
-/// In X17, tells the vectors to resume at X16, with ESR in X17, FAR in X15 and ELR in X14.
+/// In X17, tells the vectors to resume at X16, with ESR in X17, FAR in X15, ELR in X14 and the
+/// vector's number in X13.
 pub const EXPECTED: u64 = 0xfa1;
 
 /// Exception classes, as in `ESR_ELx.EC`.
@@ -39,12 +40,12 @@ impl Fault {
 }
 
 /// Executes one instruction on X0 and X1. Returns X0, or the [`Fault`] that it caused.
-/// The instruction may also change X2 and X30.
+/// Other instructions may lead up to it, and all may change X2 and X30.
 macro_rules! attempt {
     ($instruction:expr) => { attempt!($instruction, 0, 0) };
     ($instruction:expr, $x0:expr, $x1:expr) => {{
         let (mut x0, x1): (u64, u64) = ($x0, $x1);
-        let (resume, esr, far, elr): (u64, u64, u64, u64);
+        let (resume, esr, far, elr, vector): (u64, u64, u64, u64, u64);
         // SAFETY: the vectors change only these registers. Tests touch no memory of Rust's.
         unsafe {
             core::arch::asm!(
@@ -53,21 +54,29 @@ macro_rules! attempt {
                 "mov x17, #0",
                 "2:",
                 inout("x0") x0, in("x1") x1, out("x2") _, out("x30") _,
-                out("x14") elr, out("x15") far, out("x16") resume,
+                out("x13") vector, out("x14") elr, out("x15") far, out("x16") resume,
                 inout("x17") $crate::fault::EXPECTED => esr,
             );
         }
-        $crate::fault::outcome(x0, $crate::fault::Fault { esr, far }, elr, resume - 8)
+        $crate::fault::outcome(x0, $crate::fault::Fault { esr, far }, (vector, elr), resume - 8)
     }};
 }
 
-/// The result of an `attempt!` at `instruction`. An exception must point at what caused it.
-pub fn outcome(x0: u64, fault: Fault, elr: u64, instruction: u64) -> Result<u64, Fault> {
+/// The result of an `attempt!` at `instruction`. An exception must point at what caused it, and
+/// come through the right vector.
+pub fn outcome(
+    x0: u64,
+    fault: Fault,
+    (vector, elr): (u64, u64),
+    instruction: u64,
+) -> Result<u64, Fault> {
     if fault.esr == 0 {
         return Ok(x0);
     }
     let cause = if fault.class() == class::INSTRUCTION_ABORT { fault.far } else { instruction };
     assert!(elr == cause, "{fault:x?} was taken at {elr:#x}, not at {cause:#x}");
+    let from_el0 = fault.class() == class::LOWER_DATA_ABORT;
+    assert!(vector == if from_el0 { 8 } else { 4 }, "{fault:x?} came through vector {vector}");
     Err(fault)
 }
 

@@ -40,8 +40,3 @@ pub fn set_alarm(milliseconds: u64) -> u64 {
     msr!("cnthp_ctl_el2", 1);
     due
 }
-
-/// Lowers [`HOST_TIMER`].
-pub fn clear_alarm() {
-    msr!("cnthp_ctl_el2", 0);
-}

@@ -17,6 +17,8 @@ use crate::memory::{self, PAGE};
 
 /// How many RECs of one realm can run: each needs a stack.
 pub const MAX_RECS: u64 = 4;
+/// The room for each stack. The realm lacks its lowest page, so that an overflow faults.
+pub const STACK_SLOT: u64 = 4 * PAGE;
 
 /// The immediate of the host call that carries a result, and asks for the next closure.
 pub const DONE: u16 = 0xd09e;
@@ -26,13 +28,16 @@ pub const PANIC: u16 = 0xdead;
 unsafe extern "C" {
     static program_start: u8;
     static program_end: u8;
+    static rec_stacks: u8;
     fn rec_start();
 }
 
 /// The granules that a realm needs a copy of, each at the IPA that equals its address.
 pub fn program() -> impl Iterator<Item = Pa> {
     let (start, end) = (&raw const program_start as u64, &raw const program_end as u64);
-    memory::granules(Pa(start), (end - start) / PAGE)
+    let stacks = &raw const rec_stacks as u64;
+    let is_guard = move |page: Pa| page.0 >= stacks && (page.0 - stacks).is_multiple_of(STACK_SLOT);
+    memory::granules(Pa(start), (end - start) / PAGE).filter(move |&page| !is_guard(page))
 }
 
 /// Where a REC starts.

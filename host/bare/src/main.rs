@@ -34,6 +34,7 @@ core::arch::global_asm!(
     max_cpus = const cpus::MAX_CPUS,
     serve = sym guest::serve,
     max_recs = const guest::MAX_RECS,
+    rec_stack_shift = const guest::STACK_SLOT.ilog2(),
     unexpected = sym fault::unexpected,
     expected = const fault::EXPECTED,
 );

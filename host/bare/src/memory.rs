@@ -80,14 +80,28 @@ pub fn granules(start: Pa, count: u64) -> impl Iterator<Item = Pa> {
 
 /// Reads memory that no Rust value owns. A fault fails the test.
 pub fn read<T: FromBytes>(address: u64) -> T {
+    assert_ne!(address, 0);
     // SAFETY: any bytes are a `T`, and a bad address ends in the vectors.
     unsafe { ptr::read(address as *const T) }
 }
 
 /// Writes memory that no Rust value owns. A fault fails the test.
 pub fn write<T: IntoBytes + Immutable>(address: u64, value: &T) {
+    assert_ne!(address, 0);
     // SAFETY: no reference points there, and a bad address ends in the vectors.
     unsafe { ptr::copy_nonoverlapping(value, address as *mut T, 1) }
+}
+
+/// Reads a word, even at address 0, where realms have memory.
+pub fn read64(address: u64) -> u64 {
+    // SAFETY: as in `read`.
+    unsafe { ptr::read_volatile(address as *const u64) }
+}
+
+/// Writes a word, even at address 0.
+pub fn write64(address: u64, value: u64) {
+    // SAFETY: as in `write`.
+    unsafe { ptr::write_volatile(address as *mut u64, value) }
 }
 
 /// Reads a device's register, or a flag that another CPU writes.

@@ -1,7 +1,6 @@
 // Entry points and exception vectors, of the host at EL2 and of its realms at EL1.
 
 .set HOST_STACK_SHIFT, 17
-.set REC_STACK_SHIFT, 14
 
 // Points SP at the top of this CPU's stack. Uses only X9.
 .macro use_stack stacks, shift
@@ -24,11 +23,11 @@
     isb
 .endm
 
-// See `attempt!`.
-.macro vectors el
+// See `attempt!`. `masked` is the PSTATE to resume in.
+.macro vectors el, masked, stacks, shift
 .balign 2048
 vectors_\el:
-.rept 16
+.irp vector, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
     .balign 128
     mrs x14, elr_\el
     mrs x15, far_\el
@@ -36,8 +35,12 @@ vectors_\el:
     mrs x17, esr_\el
     b.ne 1f
     msr elr_\el, x16
+    mov x13, #\masked
+    msr spsr_\el, x13
+    mov x13, #\vector
     eret
-1:  mov x0, x17
+1:  use_stack \stacks, \shift
+    mov x0, x17
     mov x1, x15
     mov x2, x14
     b {unexpected}
@@ -64,7 +67,7 @@ secondary_start:
 .global rec_start
 rec_start:
     msr sp_el0, x9
-    use_stack rec_stacks, REC_STACK_SHIFT
+    use_stack rec_stacks, {rec_stack_shift}
     ldr x9, =vectors_el1
     msr vbar_el1, x9
     mov x9, #3 << 20            // FP does not trap
@@ -79,12 +82,14 @@ rec_start:
     b {serve}
 .ltorg
 
-vectors el1
-vectors el2
+vectors el1, 0x3c5, rec_stacks, {rec_stack_shift}
+vectors el2, 0x3c9, host_stacks, HOST_STACK_SHIFT
+.ltorg
 
 .section .rec_stacks, "a"
 .balign 4096
-rec_stacks: .space {max_recs} << REC_STACK_SHIFT
+.global rec_stacks
+rec_stacks: .space {max_recs} << {rec_stack_shift}
 
 .section .host_stacks, "aw", @nobits
 .balign 16

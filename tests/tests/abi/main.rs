@@ -7,7 +7,7 @@ use std::time::Duration;
 use redoubt_launcher::{Hardware, Images, Size, Transcript, run_payload};
 
 /// Only a test that hangs comes near this.
-const TIMEOUT: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Boots the bare host on the usual machine, as changed by `change`, and asks it for a test.
 fn boot(name: &str, change: impl FnOnce(&mut Hardware)) -> Transcript {

@@ -167,8 +167,10 @@ impl<'a> Command<'a> {
     fn call(&self) -> Gprs {
         let after = with_gprs!("smc #0", self.gprs);
         let has_x4 = self.gprs[0] as u32 & !smccc::SVE_HINT == rmi::RTT_READ_ENTRY;
-        for x in 4 + usize::from(has_x4)..31 {
-            assert!(after[x] == self.gprs[x], "the call changed X{x} to {:#x}", after[x]);
+        for (x, (old, new)) in
+            self.gprs.iter().zip(&after).enumerate().skip(4 + usize::from(has_x4))
+        {
+            assert!(old == new, "the call changed X{x} to {new:#x}");
         }
         after
     }

@@ -2,6 +2,7 @@
 
 mod command;
 pub mod feature;
+pub mod registers;
 mod scene;
 
 use redoubt_abi::call::Status;
@@ -14,9 +15,8 @@ pub use self::scene::{Kind, Scene};
 use crate::arch::{Smc, wait_until};
 use crate::cpus::Cpus;
 use crate::fault::{Fault, class, load, store};
-use crate::memory::{self, PAGE, Page, read32, write32};
+use crate::memory::{self, PAGE, read32, read64, write32, write64};
 use crate::realm::{READ_WRITE, Realm, UNPROTECTED};
-use crate::rec::Rec;
 
 /// What a call returns when it succeeds.
 pub const OK: Status = Status::SUCCESS;
@@ -36,17 +36,24 @@ pub fn pattern<const N: usize>(seed: u64) -> [u64; N] {
 
 /// An unused granule that holds a [`pattern`].
 pub fn patterned_page(seed: u64) -> Pa {
-    memory::page_with::<Page>(&pattern(seed))
+    let page = memory::pages(1);
+    write_pattern(page.0, seed);
+    page
+}
+
+/// Fills the page at `address` with a [`pattern`].
+pub fn write_pattern(address: u64, seed: u64) {
+    (0..512).for_each(|index| write64(address + 8 * index as u64, noise(seed, index)));
 }
 
 /// Whether the page at `address` holds a [`pattern`].
 pub fn holds_pattern(address: u64, seed: u64) -> bool {
-    (0..512).all(|index| memory::read::<u64>(address + 8 * index as u64) == noise(seed, index))
+    (0..512).all(|index| read64(address + 8 * index as u64) == noise(seed, index))
 }
 
 /// Whether the page at `address` is all zeros.
 pub fn is_wiped(address: u64) -> bool {
-    (address..address + PAGE).step_by(8).all(|word| memory::read::<u64>(word) == 0)
+    (address..address + PAGE).step_by(8).all(|word| read64(word) == 0)
 }
 
 /// Checks that the host can neither read nor write a granule.
@@ -109,30 +116,31 @@ pub fn assert_external_abort(access: Result<u64, Fault>, class: u64, ipa: Ipa) {
     assert!(found == (class, EA, 0x10, ipa.0), "{fault:x?} is not the external abort");
 }
 
-/// Does `meanwhile` while another CPU is inside an idle REC, which then runs `last`.
-pub fn while_running<R: Copy + Send + 'static>(
+/// The shared page through which a REC says that it is in [`linger`], and hears that it may go on.
+const FLAG: Ipa = Ipa(UNPROTECTED.0 + 511 * PAGE);
+const INSIDE: u32 = 1;
+const LEAVE: u32 = 2;
+
+/// In a realm, waits without an exit until the host has done what it wants to do [`during`] this.
+pub fn linger() {
+    write32(FLAG.0, INSIDE);
+    wait_until(|| read32(FLAG.0) == LEAVE);
+}
+
+/// Has another CPU `run` a REC of the `realm`, and does `meanwhile` when that calls [`linger`].
+pub fn during(
     cpus: &Cpus<2>,
-    (realm, rec): (&Realm, &mut Rec),
+    realm: &Realm,
+    run: impl FnOnce() + Send,
     meanwhile: impl FnOnce() + Send,
-    last: impl Fn() -> R + Copy + Sync + 'static,
-) -> R {
-    const FLAG: Ipa = Ipa(UNPROTECTED.0 + 511 * PAGE);
-    const INSIDE: u32 = 1;
-    const LEAVE: u32 = 2;
+) {
     let flag = memory::page_with(&0_u32);
     realm.share(FLAG, flag, READ_WRITE);
-    let host = || {
+    let here = || {
         wait_until(|| read32(flag.0) == INSIDE);
         meanwhile();
         write32(flag.0, LEAVE);
     };
-    let guest = move || {
-        write32(FLAG.0, INSIDE);
-        wait_until(|| read32(FLAG.0) == LEAVE);
-        last()
-    };
-    let mut result = None;
-    cpus.both(host, || result = Some(rec.call(guest)));
+    cpus.both(here, run);
     Smc.rtt_unmap_unprotected(realm.rd, FLAG, 3).ok().unwrap();
-    result.unwrap()
 }

@@ -5,14 +5,15 @@ use redoubt_abi::{Pa, psci};
 
 use crate::arch::{Smc, smc};
 use crate::check::{
-    Kind, OK, Scene, assert_out_of_reach, holds_pattern, is_wiped, noise, pattern, patterned_page,
-    reclaim,
+    Kind, OK, Scene, assert_out_of_reach, during, holds_pattern, is_wiped, linger, noise,
+    patterned_page, reclaim, write_pattern,
 };
 use crate::cpus::Cpus;
 use crate::fault::{class, jump, load};
 use crate::memory::{self, BLOCK, PAGE, POOL, Page, granules};
 use crate::platform::{self, LASTING_RAM};
-use crate::realm::{FREE, READ_WRITE, Realm, UNPROTECTED};
+use crate::realm::{self, FREE, READ_WRITE, Realm, UNPROTECTED};
+use crate::rec::Rec;
 
 const SECRET: u64 = 0x5ec;
 
@@ -31,7 +32,7 @@ pub fn the_host_faults_on_every_kind_of_delegated_granule() {
 pub fn delegation_takes_one_granule_and_leaves_its_neighbours() {
     // One word of the granule protection table describes 16 granules.
     let start = memory::pages(32);
-    granules(start, 32).for_each(|page| memory::write::<Page>(page.0, &pattern(1)));
+    granules(start, 32).for_each(|page| write_pattern(page.0, 1));
     for taken in granules(start, 32) {
         assert_eq!(Smc.granule_delegate(taken).status, OK);
         assert!(granules(start, 32).all(|page| load(page.0).is_ok() == (page != taken)));
@@ -59,12 +60,12 @@ pub fn the_host_faults_on_exactly_the_memory_that_the_monitor_reserves() {
 }
 
 /// A running realm that has written a secret at [`FREE`], and the granule that holds it.
-fn realm_with_a_secret() -> (Realm, crate::rec::Rec, Pa) {
+fn realm_with_a_secret() -> (Realm, Rec, Pa) {
     let mut realm = Realm::new();
     let data = realm.add_data(FREE, patterned_page(1), DataFlags::empty());
     let mut rec = realm.boot();
     assert!(rec.call(|| {
-        memory::write::<Page>(FREE.0, &pattern(SECRET));
+        write_pattern(FREE.0, SECRET);
         holds_pattern(FREE.0, SECRET)
     }));
     (realm, rec, data)
@@ -86,11 +87,11 @@ pub fn a_granule_is_wiped_on_its_way_from_one_realm_to_another() {
     // Data, tables, the descriptor and the saved registers, and what the host left in a granule.
     let hosts = patterned_page(2);
     assert_eq!(Smc.granule_delegate(hosts).status, OK);
-    for granule in [rec.destroy(), first.destroy(), [hosts].into()].concat().into_iter().enumerate()
-    {
-        let ipa = FREE + granule.0 as u64 * PAGE;
-        assert_eq!(Smc.data_create_unknown(second.rd, granule.1, ipa).status, OK);
-        assert!(reader.call(move || is_wiped(ipa.0)), "{:?} was not wiped", granule.1);
+    let used = [rec.destroy(), first.destroy(), [hosts].into()].concat();
+    for (granule, index) in used.into_iter().zip(0..) {
+        let ipa = FREE + index * PAGE;
+        assert_eq!(Smc.data_create_unknown(second.rd, granule, ipa).status, OK);
+        assert!(reader.call(move || is_wiped(ipa.0)), "{granule:?} was not wiped");
     }
 }
 
@@ -110,7 +111,7 @@ pub fn realms_with_the_same_addresses_see_their_own_memory() {
 
 pub fn a_realm_that_reuses_a_vmid_sees_nothing_of_the_last_one() {
     let (first, rec, _) = realm_with_a_secret();
-    let mut params = crate::realm::params();
+    let mut params = realm::params();
     params.vmid = first.params.vmid;
     rec.destroy();
     first.destroy();
@@ -142,9 +143,8 @@ pub fn a_reset_wipes_a_live_realm_and_keeps_the_hosts_memory(cpus: Cpus<2>) {
         }
         assert!([data, realm.rd, rec.granule].iter().all(|granule| taken.contains(&granule.0)));
         memory::write(list, &taken);
-        hosts.into_iter().for_each(|page| memory::write::<Page>(page, &pattern(1)));
-        let inside = (&realm, &mut rec);
-        crate::check::while_running(&cpus, inside, || platform::reset(), || ());
+        hosts.into_iter().for_each(|page| write_pattern(page, 1));
+        during(&cpus, &realm, || rec.call(linger), || platform::reset());
     }
     assert!(hosts.into_iter().all(|page| holds_pattern(page, 1)));
     for granule in memory::read::<Page>(list).into_iter().take_while(|&granule| granule != 0) {

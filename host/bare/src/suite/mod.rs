@@ -3,14 +3,21 @@
 //! They follow the RMM specification (DEN0137 1.0-rel0), and use its names for failure conditions.
 
 mod el3;
+mod exits;
 mod folding;
+mod interrupts;
 mod isolation;
+mod measurements;
+mod races;
+mod realm_psci;
+mod registers;
 mod ripas;
 mod rmi_data;
 mod rmi_granule;
 mod rmi_realm;
 mod rmi_rec;
 mod rmi_rtt;
+mod rsi;
 
 use crate::cpus::Cpus;
 

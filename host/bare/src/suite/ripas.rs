@@ -10,8 +10,8 @@ use redoubt_abi::rsi::{Client as _, RipasFlags};
 
 use crate::arch::Smc;
 use crate::check::{
-    Command, Kind, OK, Scene, assert_exit, assert_external_abort, holds_pattern, patterned_page,
-    while_running,
+    Command, Kind, OK, Scene, assert_exit, assert_external_abort, during, holds_pattern, linger,
+    patterned_page,
 };
 use crate::cpus::Cpus;
 use crate::fault::{class, load};
@@ -116,8 +116,7 @@ pub fn rtt_set_ripas_failure_conditions(cpus: Cpus<2>) {
 
     call.fails("base_bound", ERROR_INPUT);
     range(0, PAGE).fails("top_bound", ERROR_INPUT);
-    let inside = (&scene.realm, &mut rec);
-    while_running(&cpus, inside, || call.fails("rec_state", ERROR_REC), || ());
+    during(&cpus, &scene.realm, || rec.call(linger), || call.fails("rec_state", ERROR_REC));
     for (level, ipa) in Scene::SHORT_WALKS {
         for (condition, base, top) in
             [("base_align", ipa + PAGE, UNPROTECTED.0), ("no_progress", ipa, ipa + PAGE)]

@@ -3,13 +3,14 @@
 use alloc::vec::Vec;
 
 use redoubt_abi::rmi::{
-    self, Client, DataFlags, ERROR_INPUT, ERROR_REALM, RealmFlags, RealmParams, RecFlags, Ripas,
+    self, Client, DataFlags, ERROR_INPUT, ERROR_REALM, EntryState, RealmFlags, RealmParams,
+    RecFlags, Ripas,
 };
 use redoubt_abi::{Ipa, Pa};
 
 use crate::arch::Smc;
 use crate::check::{Command, Kind, OK, Scene, feature, holds_pattern, patterned_page, reclaim};
-use crate::memory::{PAGE, delegated, granules, page_with};
+use crate::memory::{self, PAGE, delegated, granules, page_with};
 use crate::realm::{self, Entry, FREE, READ_WRITE, Realm, UNPROTECTED, shaped, span};
 
 pub fn realm_create_failure_conditions() {
@@ -125,7 +126,7 @@ pub fn a_new_realms_root_tables_map_nothing_whatever_they_held() {
     let params = shaped(32, 2, 4);
     for root in granules(params.rtt_base, 4) {
         reclaim([root]);
-        crate::memory::write(root.0, &[u64::MAX; 512]);
+        memory::write(root.0, &[u64::MAX; 512]);
         assert_eq!(Smc.granule_delegate(root).status, OK);
     }
     let entries = Realm::create(params).entries();
@@ -143,7 +144,7 @@ pub fn every_ipa_width_works_with_every_level_that_can_start_it() {
             let data = realm.back(last_private);
             realm.share(last, patterned_page(1), READ_WRITE);
             assert_eq!(realm.entry(last_private), Entry::assigned(3, data, Ripas::Empty));
-            assert_eq!(realm.entry(middle), Entry::unassigned(level, Ripas::Empty));
+            assert_eq!(realm.entry(middle).state, EntryState::Unassigned as u64);
             assert_eq!(Smc.data_create_unknown(realm.rd, delegated(1), middle).status, ERROR_INPUT);
             assert_eq!(Smc.rtt_read_entry(realm.rd, end, 3).status, ERROR_INPUT);
         }

@@ -8,16 +8,16 @@ use redoubt_abi::{Pa, psci};
 use spin::mutex::SpinMutex;
 use zerocopy::FromZeros;
 
-use crate::arch::{Smc, cpu, smc, wait_until};
+use crate::arch::{Smc, cpu, smc};
 use crate::check::{
-    Command, Kind, OK, Scene, feature, holds_pattern, pattern, patterned_page, reclaim,
-    while_running,
+    Command, Kind, OK, Scene, during, feature, holds_pattern, linger, pattern, patterned_page,
+    reclaim,
 };
 use crate::cpus::Cpus;
 use crate::fault::load;
 use crate::guest;
-use crate::memory::{PAGE, delegated, page_with, read32, write32};
-use crate::realm::{FREE, READ_WRITE, Realm, UNPROTECTED};
+use crate::memory::{PAGE, delegated, page_with};
+use crate::realm::{FREE, Realm, UNPROTECTED};
 
 pub fn rec_aux_count_failure_conditions() {
     let scene = Scene::new();
@@ -105,7 +105,7 @@ pub fn rec_destroy_failure_conditions(cpus: Cpus<2>) {
     let (scene, (realm, mut rec)) = (Scene::new(), Realm::running());
     let call = Command::new(&scene, rmi::REC_DESTROY, [rec.granule.0]).watching(&rec.aux);
     call.needs(1, Kind::Rec, ["rec_align", "rec_bound", "rec_gran_state"]);
-    while_running(&cpus, (&realm, &mut rec), || call.fails("rec_state", ERROR_REC), || ());
+    during(&cpus, &realm, || rec.call(linger), || call.fails("rec_state", ERROR_REC));
     call.succeeds([]);
     call.fails("rec_gran_state", ERROR_INPUT);
     reclaim(rec.aux.into_iter().chain([rec.granule]));
@@ -152,7 +152,7 @@ pub fn rec_enter_failure_conditions_that_follow_a_run(cpus: Cpus<2>) {
     let call = Command::new(&scene, rmi::REC_ENTER, [rec.granule.0, page_with(&0_u64).0]);
     let emulated = call.with(2, page_with(&EnterFlags::EMULATED_MMIO).0);
 
-    while_running(&cpus, (&realm, &mut rec), || call.fails("rec_state", ERROR_REC), || ());
+    during(&cpus, &realm, || rec.call(linger), || call.fails("rec_state", ERROR_REC));
 
     // An access can be emulated only once, and only if it is a simple one to a shared address.
     let (job, _) = rec.until_exit(|| load(UNPROTECTED.0));
@@ -179,20 +179,11 @@ pub fn rec_enter_failure_conditions_that_follow_a_run(cpus: Cpus<2>) {
 }
 
 pub fn rec_enter_fails_if_the_run_page_is_delegated_meanwhile(cpus: Cpus<2>) {
-    let ((realm, mut rec), flag) = (Realm::running(), page_with(&0_u32));
-    realm.share(UNPROTECTED, flag, READ_WRITE);
-    let run = rec.run;
-    _ = rec.start(|| {
-        write32(UNPROTECTED.0, 1);
-        wait_until(|| read32(UNPROTECTED.0) == 2);
-    });
-    let take_run_page = || {
-        wait_until(|| read32(flag.0) == 1);
-        assert_eq!(Smc.granule_delegate(run).status, OK);
-        write32(flag.0, 2);
-    };
-    cpus.both(take_run_page, || assert_eq!(rec.try_enter().err(), Some(ERROR_INPUT)));
-    reclaim([run]);
+    let (realm, mut rec) = Realm::running();
+    let (page, _) = (rec.run, rec.start(linger));
+    let run = || assert_eq!(rec.try_enter().err(), Some(ERROR_INPUT));
+    during(&cpus, &realm, run, || assert_eq!(Smc.granule_delegate(page).status, OK));
+    reclaim([page]);
     assert_eq!(rec.call(|| 7), 7);
 }
 

@@ -7,7 +7,7 @@ use crate::arch::Smc;
 use crate::check::{Command, Kind, OK, Scene, holds_pattern, noise, patterned_page, reclaim};
 use crate::fault::{load, store};
 use crate::memory::{self, BLOCK, GIB, PAGE, delegated};
-use crate::realm::{Entry, FREE, READ_ONLY, READ_WRITE, Realm, UNPROTECTED, span};
+use crate::realm::{Entry, FREE, READ_ONLY, READ_WRITE, Realm, UNPROTECTED, shaped, span};
 
 /// Where a level 3 table can be added to a [`Scene`].
 const NO_TABLE: Ipa = Ipa(2 * BLOCK);
@@ -111,7 +111,7 @@ pub fn rtt_read_entry_failure_conditions() {
 }
 
 pub fn a_level_above_the_root_tables_is_out_of_bounds() {
-    let (scene, realm) = (Scene::new(), Realm::create(crate::realm::shaped(32, 2, 4)));
+    let (scene, realm) = (Scene::new(), Realm::create(shaped(32, 2, 4)));
     let (rd, shared, table) = (realm.rd.0, 1 << 31, delegated(1).0);
     let create = Command::new(&scene, rmi::RTT_CREATE, [rd, table, 0, 3]);
     let read = Command::new(&scene, rmi::RTT_READ_ENTRY, [rd, 0, 2]);
