@@ -2,8 +2,8 @@
 
 use std::iter;
 
-use crate::Kernel;
 use crate::map::Slot;
+use crate::{HashAlgorithm, Kernel};
 
 /// The most CPUs that a guest may have.
 pub const MAX_CPUS: u32 = 8;
@@ -81,13 +81,4 @@ impl Realm {
     pub const BREAKPOINTS: u8 = 2;
     /// Hardware watchpoints, likewise.
     pub const WATCHPOINTS: u8 = 2;
-}
-
-/// An algorithm for a realm's measurements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum HashAlgorithm {
-    /// SHA-256.
-    Sha256,
-    /// SHA-512.
-    Sha512,
 }

@@ -1,8 +1,8 @@
 //! What a guest's memory and registers hold at its first instruction.
 //!
 //! [`Kernel::unpack`] checks a kernel file, and [`BootPlan::new`] lays it out with the rest of a
-//! [`Guest`]. A realm's initial measurement follows from the plan, so the plan depends on nothing
-//! but its input: not on the host, the time or chance.
+//! [`Guest`]. A realm's initial measurement, [`BootPlan::rim`], follows from the plan, so the plan
+//! depends on nothing but its input: not on the host, the time or chance.
 
 #![forbid(unsafe_code)]
 
@@ -13,9 +13,12 @@ mod image;
 mod kernel;
 pub mod map;
 mod plan;
+mod rim;
 
-pub use guest::{Devices, Guest, HashAlgorithm, MAX_CPUS, MAX_DISKS, Realm, VirtioKind};
+pub use guest::{Devices, Guest, MAX_CPUS, MAX_DISKS, Realm, VirtioKind};
 pub use kernel::{Kernel, KernelError, MAX_KERNEL_SIZE};
 pub use plan::{BootPlan, Entry, PlanError, Segment};
+pub use redoubt_abi::measurement::HashAlgorithm;
+pub use rim::Rim;
 
 const MIB: u64 = 1 << 20;

@@ -5,7 +5,7 @@ pub const IPA_BITS: u8 = 40;
 /// A realm sets this bit to reach devices and the memory that it shares with the host.
 pub const UNPROTECTED_BIT: u64 = 1 << (IPA_BITS - 1);
 /// The unit in which memory is loaded and measured.
-pub const GRANULE_SIZE: u64 = 4096;
+pub const GRANULE_SIZE: u64 = redoubt_abi::GRANULE_SIZE as u64;
 
 /// The GICv3 distributor.
 pub const GIC_DISTRIBUTOR: u64 = 0x0800_0000;

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use kvm_bindings::KVMIO;
 use kvm_ioctls::{Kvm, VmFd};
 use redoubt_layout::map::{GRANULE_SIZE, IPA_BITS};
-use redoubt_layout::{BootPlan, HashAlgorithm, Realm, Segment};
+use redoubt_layout::{BootPlan, Realm, Segment};
 use vmm_sys_util::ioctl::{ioctl, ioctl_with_ref};
 use vmm_sys_util::{ioctl_io_nr, ioctl_iow_nr};
 
@@ -68,10 +68,7 @@ pub fn build(vm: &VmFd, realm: &Realm, plan: &BootPlan) -> Result<()> {
 fn create(vm: &VmFd, realm: &Realm) -> io::Result<()> {
     let request = Create {
         flags: 0,
-        hash_algo: match realm.hash {
-            HashAlgorithm::Sha256 => 0,
-            HashAlgorithm::Sha512 => 1,
-        },
+        hash_algo: realm.hash as u8,
         num_bps: Realm::BREAKPOINTS,
         num_wps: Realm::WATCHPOINTS,
         reserved: [0; 5],
