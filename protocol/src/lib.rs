@@ -9,6 +9,7 @@
 pub mod command;
 pub mod disk;
 pub mod guest;
+pub mod hex;
 pub mod host;
 pub mod message;
 pub mod mux;

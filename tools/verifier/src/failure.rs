@@ -1,0 +1,68 @@
+//! Why a token is refused.
+
+use std::fmt;
+
+/// What a token must pass, in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Check {
+    /// It is a well-formed CCA token.
+    Format,
+    /// The anchors have a key for the machine that it names.
+    Anchor,
+    /// That key signed the platform token.
+    PlatformSignature,
+    /// The machine is secured.
+    LifeCycle,
+    /// The platform token vouches for the realm token's key.
+    Binding,
+    /// That key signed the realm token.
+    RealmSignature,
+    /// It answers the verifier's challenge.
+    Challenge,
+    /// The realm has the expected initial measurement.
+    Measurement,
+    /// The realm has the expected personalization value.
+    Owner,
+}
+
+impl Check {
+    /// Its name, which scripts may rely on.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Format => "format",
+            Self::Anchor => "anchor",
+            Self::PlatformSignature => "platform signature",
+            Self::LifeCycle => "life cycle",
+            Self::Binding => "binding",
+            Self::RealmSignature => "realm signature",
+            Self::Challenge => "challenge",
+            Self::Measurement => "measurement",
+            Self::Owner => "owner",
+        }
+    }
+
+    /// The failure of this check.
+    pub fn failed(self, reason: impl fmt::Display) -> Failure {
+        Failure { check: self, reason: reason.to_string() }
+    }
+}
+
+/// The first check that a token failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the {} check failed: {reason}", check.name())]
+pub struct Failure {
+    /// Which one it is.
+    pub check: Check,
+    /// The cause, for a person.
+    pub reason: String,
+}
+
+/// Bytes in a message.
+pub(crate) struct Hex<'a>(pub &'a [u8]);
+
+impl fmt::Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
+}
