@@ -60,6 +60,7 @@ pub const EL2: &[SystemRegister] = system_registers! {
     "cnthp_cval_el2": ALL, "hcr_el2": 0x57ff_61c1, "hstr_el2": 0x9f6f, "mdcr_el2": 0xe60,
     "hfgrtr_el2" at "s3_4_c1_c1_4": 0xffff_ffff_ffff, "hfgwtr_el2" at "s3_4_c1_c1_5": 0xffff_ffff_ffff,
     "hfgitr_el2" at "s3_4_c1_c1_6": 0xff_ffff_ffff_ffff, "vsesr_el2" at "s3_4_c5_c2_3": 0xff_ffff,
+    "hcrx_el2" at "s3_4_c1_c2_2": 0xfc0, "hdfgrtr_el2" at "s3_4_c3_c1_4": 0xff,
     "scxtnum_el2" at "s3_4_c13_c0_7": ALL, "zcr_el2" at "s3_4_c1_c2_0": 0xf,
     "zcr_el1" at "s3_0_c1_c2_0": 0xf, "sctlr_el2": 0, "vbar_el2": 0, "cptr_el2": 1 << 20,
 };

@@ -220,6 +220,9 @@ pub fn the_physical_timer_exits_when_its_output_changes() {
 pub fn the_host_cannot_shift_a_realms_counters() {
     let (_, mut rec) = Realm::running();
     msr!("cntvoff_el2", 1 << 50);
+    // CNTPOFF_EL2, and the bit that puts it in force.
+    msr!("s3_4_c14_c0_6", 1 << 51);
+    msr!("cnthctl_el2", 1 << 12);
     let before = mrs!("cntpct_el0");
     let [first, second] = rec.call(|| [mrs!("cntvct_el0"), mrs!("cntpct_el0")]);
     assert!([before, first, second, mrs!("cntpct_el0")].is_sorted());

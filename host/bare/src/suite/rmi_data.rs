@@ -105,7 +105,6 @@ pub fn the_host_cannot_swap_a_page_under_a_realm() {
     let mut realm = Realm::new();
     realm.add_data(FREE, patterned_page(1), DataFlags::empty());
     let mut rec = realm.boot();
-    // This also leaves the page in the TLB.
     assert_eq!(rec.call(|| load(FREE.0)), Ok(noise(1, 0)));
     assert_eq!(Smc.data_destroy(realm.rd, FREE).status, OK);
     assert_missing_page(&rec.until_exit(|| load(FREE.0)).1, FREE);
