@@ -20,6 +20,7 @@ SECTIONS {
         . = ALIGN(16);
         __data_end = .;
     }
+    __stored_end = __rodata_end + SIZEOF(.data);
     .bss (NOLOAD) : {
         *(.bss .bss.*)
         . = ALIGN(4096);
@@ -28,7 +29,7 @@ SECTIONS {
     /* Not in .bss: the other CPUs use their stacks while the first clears that. */
     .stacks (NOLOAD) : { KEEP(*(.stacks)) }
 
-    ASSERT(__rodata_end + SIZEOF(.data) <= __code_base + __part_size, "the image is too large")
+    ASSERT(__stored_end <= __code_base + __part_size, "the image is too large")
     ASSERT(. <= __data_base + __part_size, "the image's data is too large")
 
     /DISCARD/ : { *(.eh_frame*) *(.comment) }

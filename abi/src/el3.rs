@@ -2,6 +2,8 @@
 //!
 //! EL3 starts the RMM once on each CPU, with the size of RAM in X0.
 
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
 use crate::Pa;
 use crate::call::{Status, calls};
 
@@ -12,6 +14,32 @@ pub const HOST_RESULTS: usize = 5;
 
 /// The granule is not one that the call can move.
 pub const ERROR_GRANULE: Status = Status(1);
+/// There is no such part of the [`Evidence`] or of a signature.
+pub const ERROR_INDEX: Status = Status(2);
+/// An interrupt is pending, or another CPU is at work: ask again.
+pub const INCOMPLETE: Status = Status(3);
+/// The machine has no root of trust.
+pub const ERROR_NO_ROOT_OF_TRUST: Status = Status(4);
+
+/// What goes into every attestation token of this boot.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Evidence {
+    /// The public key of [`SIGN`], as a `COSE_Key`.
+    pub realm_key: [u8; 107],
+    _padding: u8,
+    /// How many bytes of `platform_token` count.
+    pub platform_token_size: u32,
+    /// The platform token, which vouches for that key.
+    pub platform_token: [u8; 656],
+}
+
+impl Evidence {
+    /// The platform token.
+    pub fn platform_token(&self) -> &[u8] {
+        &self.platform_token[..self.platform_token_size as usize]
+    }
+}
 
 calls! {
     /// Answers the host's last RMI call, and waits for its next one on this CPU.
@@ -25,6 +53,18 @@ calls! {
     /// Moves a granule from the Realm to the Non-secure physical address space.
     RELEASE_GRANULE = 0xc400_01b1,
     fn release_granule(granule: Pa) -> ();
+
+    /// Reads 64 bytes of the [`Evidence`].
+    READ_EVIDENCE = 0xc400_01b2,
+    fn read_evidence(index: u64) -> (chunk: [u64; 8]);
+
+    /// Signs a SHA-384 digest with the key of realm tokens. Half 0 is r, and half 1 is s.
+    SIGN = 0xc400_01b3,
+    fn sign(digest: [u64; 6], half: u64) -> (value: [u64; 6]);
+
+    /// Derives a key from the firmware's secret.
+    SEALING_KEY = 0xc400_01b4,
+    fn sealing_key(context: [u64; 4]) -> (key: [u64; 4]);
 
     /// Writes a byte to the monitor's UART, which the Realm world cannot reach.
     LOG = 0xc400_01c0,

@@ -10,6 +10,10 @@ pub const REVISION: u64 = 0x1_0000;
 
 /// An argument is wrong.
 pub const ERROR_INPUT: Status = Status(1);
+/// The REC is in the wrong state.
+pub const ERROR_STATE: Status = Status(2);
+/// The call has made progress, and has to be made again.
+pub const INCOMPLETE: Status = Status(3);
 
 flags! {
     /// What [`IPA_STATE_SET`] may change.
@@ -64,6 +68,14 @@ calls! {
     /// Extends a REM with the first `size` bytes of `value`.
     MEASUREMENT_EXTEND = 0xc400_0193,
     fn measurement_extend(index: u64, size: u64, value: [u64; 8]) -> ();
+
+    /// Starts a token that answers `challenge`. It has `size` bytes at most.
+    ATTESTATION_TOKEN_INIT = 0xc400_0194,
+    fn attestation_token_init(challenge: [u64; 8]) -> (size: u64);
+
+    /// Writes the token's next `len` bytes into a granule. [`INCOMPLETE`] until the last.
+    ATTESTATION_TOKEN_CONTINUE = 0xc400_0195,
+    fn attestation_token_continue(addr: Ipa, offset: u64, size: u64) -> (len: u64);
 
     /// Writes the [`RealmConfig`] to a granule of the realm.
     REALM_CONFIG = 0xc400_0196,

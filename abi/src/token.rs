@@ -3,6 +3,8 @@
 //! A token is a tagged map of two `COSE_Sign1` messages. The platform's is signed with the machine's
 //! key, and its challenge is the hash of the key that signs the realm's.
 
+pub mod cose;
+
 use sha2::{Digest, Sha256};
 
 /// The CBOR tag of a whole token.

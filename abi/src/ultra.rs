@@ -27,6 +27,11 @@ pub const ERROR_NOT_APPROVED: Status = Status(0x10);
 /// The machine has no root of trust.
 pub const ERROR_NO_ROOT_OF_TRUST: Status = Status(0x11);
 
+/// The results of `DISCOVER`, for a caller that has these `calls`.
+pub fn discovery(calls: &[u32], function: u64) -> (u64, u64, u64) {
+    (SIGNATURE, REVISION, calls.iter().any(|&call| u64::from(call) == function).into())
+}
+
 /// The host's ultracalls.
 pub mod host {
     crate::call::calls! {

@@ -2,14 +2,17 @@
 //!
 //! The granule locks are the real ones, so CPUs on several threads race as they do on the machine.
 
-use std::cell::{RefCell, UnsafeCell};
+use std::cell::{Cell, RefCell, UnsafeCell};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use redoubt_abi::el3::Evidence;
 use redoubt_abi::rmi::{GicExit, Timers};
+use redoubt_abi::token::cose::SIGNATURE_SIZE;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
+use zerocopy::{FromZeros, transmute};
 
 use crate::granule::{Bytes, GranuleError, Lock, Space};
 use crate::layout::{GRANULE, Ram};
@@ -76,6 +79,8 @@ pub struct Cpu {
     pub script: RefCell<VecDeque<Action>>,
     /// Each TLB invalidation so far: the VMID, and the address unless it was for all.
     pub invalidations: RefCell<Vec<(u16, Option<Ipa>)>>,
+    /// How many more times an interrupt comes before a signature is done.
+    pub interruptions: Cell<u32>,
 }
 
 impl Cpu {
@@ -89,8 +94,8 @@ impl Cpu {
             isar: [u64::MAX; 3],
             mmfr: [u64::MAX; 3],
         };
-        let (script, invalidations) = Default::default();
-        Self { machine: Arc::clone(machine), capabilities, script, invalidations }
+        let (script, invalidations, interruptions) = Default::default();
+        Self { machine: Arc::clone(machine), capabilities, script, invalidations, interruptions }
     }
 
     /// What this CPU has.
@@ -117,6 +122,22 @@ impl Cpu {
     /// Notes the invalidation.
     pub fn invalidate_realm(&self, translation: &Translation) {
         self.invalidations.borrow_mut().push((translation.vmid, None));
+    }
+
+    /// An empty platform token, and a key of zeros.
+    pub fn evidence(&self) -> Evidence {
+        Evidence::new_zeroed()
+    }
+
+    /// In place of a signature, `digest` twice.
+    pub fn sign(&self, digest: &[u8; 48]) -> Option<[u8; SIGNATURE_SIZE]> {
+        let left = self.interruptions.replace(self.interruptions.get().saturating_sub(1));
+        (left == 0).then(|| transmute!([*digest; 2]))
+    }
+
+    /// In place of a key, `context` itself.
+    pub fn sealing_key(&self, context: [u8; 32]) -> Option<[u64; 4]> {
+        Some(transmute!(context))
     }
 
     /// Has `body` run a virtual CPU by the script. It handles no virtual interrupt.

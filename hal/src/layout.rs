@@ -15,10 +15,11 @@ pub const MAX_RAM: u64 = 64 << 30;
 /// The room for an image's code, and again for its data.
 pub const IMAGE_PART: u64 = MIB;
 
-/// The secure flash. EL3 runs in place, from its start.
+/// How many computations EL3 can have unfinished at once.
+pub const TASKS: usize = 4;
+
+/// The secure flash. The first stage runs in place, from its start.
 pub const FLASH: Range<u64> = 0..64 * MIB;
-/// The RMM's image in the flash.
-pub const RMM_IN_FLASH: u64 = FLASH.start + IMAGE_PART;
 
 /// The GIC's distributor.
 pub const GIC_DISTRIBUTOR: Range<u64> = 0x0800_0000..0x0801_0000;
@@ -28,11 +29,23 @@ pub const GIC_REDISTRIBUTORS: Range<u64> = 0x080a_0000..0x080a_0000 + MAX_CPUS a
 pub const UART: Range<u64> = 0x0904_0000..0x0904_1000;
 /// The GPIO controller whose lines turn the machine off and reset it.
 pub const POWER_GPIO: Range<u64> = 0x090b_0000..0x090b_1000;
+/// The root-of-trust device, if QEMU has it.
+pub const ROOT_OF_TRUST: Range<u64> = 0x090f_0000..0x090f_1000;
 
-/// The secure RAM. It starts with EL3's data.
+/// The secure RAM. Machines' ROMs know the next five addresses, so those cannot change.
 pub const ROOT_RAM: Range<u64> = 0x0e00_0000..0x0f00_0000;
-/// The granule protection table, which outlasts a reset.
-pub const GPT: Range<u64> = ROOT_RAM.start + 2 * MIB..ROOT_RAM.end;
+/// Where the first stage loads and starts EL3.
+pub const EL3_CODE: u64 = ROOT_RAM.start;
+/// Where the first stage loads the RMM, for EL3 to move it on.
+pub const RMM_STAGED: u64 = ROOT_RAM.start + 2 * MIB;
+/// Where the first stage leaves its hand-over.
+pub const HANDOVER: Range<u64> = ROOT_RAM.start + 4 * MIB..ROOT_RAM.start + 4 * MIB + GRANULE;
+/// The first stage's data and stacks. CPUs that have never been on still sleep there.
+pub const ROM_DATA: u64 = ROOT_RAM.start + 5 * MIB;
+/// The granule protection table, which outlasts a reset. The first stage leaves it alone.
+pub const GPT: Range<u64> = ROOT_RAM.start + 6 * MIB..ROOT_RAM.end;
+/// EL3's data.
+pub const EL3_DATA: u64 = EL3_CODE + IMAGE_PART;
 
 /// The start of RAM.
 pub const RAM_BASE: u64 = 0x4000_0000;

@@ -7,13 +7,15 @@ use std::sync::mpsc;
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
+use redoubt_abi::boot::{Firmware, ROM_SIZE};
+use zerocopy::IntoBytes;
 
 use crate::checkout::Checkout;
 use crate::step::Step;
-use crate::{busybox, files, linux, qemu, rootfs, rust, system};
+use crate::{busybox, files, linux, qemu, rootfs, rust, system, update};
 
-/// EL3 and the RMM each have this much of the flash, in that order.
-const FLASH_SLOT: usize = 1 << 20;
+/// The programs in the flash, in order.
+pub const STAGES: [&str; 3] = ["redoubt-boot", "redoubt-root", "redoubt-rmm"];
 
 /// Something that `build` can build.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -34,6 +36,8 @@ pub enum Part {
     RmiBench,
     /// Debian's own kernel, for the tests.
     DebianKernel,
+    /// A firmware update, for the tests.
+    UpdatedMonitor,
 }
 
 const NAMES: &[(&str, Part)] = &[
@@ -45,6 +49,7 @@ const NAMES: &[(&str, Part)] = &[
     ("bare", Part::Bare),
     ("rmi-bench", Part::RmiBench),
     ("debian-kernel", Part::DebianKernel),
+    ("updated-monitor", Part::UpdatedMonitor),
 ];
 
 impl FromStr for Part {
@@ -69,8 +74,18 @@ impl Part {
         let own: Vec<&str> = arguments.iter().copied().take_while(|word| *word != "--").collect();
         let has = |option| own.iter().any(|word| word.split('=').next() == Some(option));
         let boots = matches!(own[..], ["run" | "start", ..] | ["demo", _, ..]);
-        if !boots || has("--help") || has("-h") {
+        let measures = matches!(own[..], ["measure", ..]);
+        let makes_machine = matches!(own[..], ["anchors", ..] | ["machine", _, ..]);
+        if !(boots || measures || makes_machine) || has("--help") || has("-h") {
             return vec![Self::Redoubt];
+        }
+        if makes_machine {
+            return vec![Self::Monitor, Self::Redoubt];
+        }
+        if measures {
+            let kernel = (!has("--kernel")).then_some(Self::Linux);
+            let initrd = (!has("--initrd")).then_some(Self::Rootfs);
+            return [kernel, initrd, Some(Self::Redoubt)].into_iter().flatten().collect();
         }
         let is_replaced = |part: &Self| match part {
             Self::Qemu => has("--qemu"),
@@ -90,6 +105,7 @@ impl Part {
                 files::link(&linux::debian_kernel(checkout)?, &image("debian-kernel"))
             }
             Self::Monitor => monitor(checkout),
+            Self::UpdatedMonitor => update::build(checkout),
             Self::Rootfs => root_file_systems(checkout),
             Self::Redoubt => {
                 let step = checkout.step("redoubt", "building redoubt")?;
@@ -127,17 +143,18 @@ pub fn build(checkout: &Checkout, parts: &[Part]) -> Result<()> {
 
 fn monitor(checkout: &Checkout) -> Result<()> {
     let step = checkout.step("monitor", "building the monitor")?;
-    let stages = ["redoubt-root", "redoubt-rmm"];
-    let built = rust::BARE_METAL.build(checkout, &step, &stages)?;
-    let mut flash = Vec::new();
-    for (slot, stage) in stages.iter().enumerate() {
-        let code = flatten(&step, &built.join(stage))?;
-        let size = code.len();
-        ensure!(size <= FLASH_SLOT, "{stage} has {size} bytes, and its slot only {FLASH_SLOT}");
-        flash.resize(slot * FLASH_SLOT, 0);
-        flash.extend(code);
-    }
-    files::write(&checkout.images().join("flash.bin"), flash)
+    let built = rust::BARE_METAL.build(checkout, &step, &STAGES)?;
+    files::write(&checkout.images().join("flash.bin"), flash(&step, &built)?)
+}
+
+/// The flash image of the [`STAGES`] in the folder `built`.
+pub fn flash(step: &Step, built: &Path) -> Result<Vec<u8>> {
+    let [rom, el3, rmm] = STAGES.map(|stage| flatten(step, &built.join(stage)));
+    let (mut flash, el3, rmm) = (rom?, el3?, rmm?);
+    ensure!(flash.len() <= ROM_SIZE, "the first stage has more than {ROM_SIZE} bytes");
+    flash.resize(ROM_SIZE, 0);
+    flash.extend([Firmware::describe([&el3, &rmm]).as_bytes(), &el3, &rmm].concat());
+    Ok(flash)
 }
 
 fn root_file_systems(checkout: &Checkout) -> Result<()> {
@@ -189,7 +206,12 @@ mod tests {
         for line in ["run", "start a", "demo isolation", "run -- ls --help --payload"] {
             assert_eq!(needs(line), Part::MACHINE, "{line}");
         }
+        for line in ["anchors", "machine create m", "machine reflash m"] {
+            assert_eq!(needs(line), [Monitor, Redoubt], "{line}");
+        }
         assert_eq!(needs("run --payload p"), [Qemu, Monitor, Redoubt]);
+        assert_eq!(needs("measure --cpus 2"), [Linux, Rootfs, Redoubt]);
+        assert_eq!(needs("measure --kernel k --initrd=i"), [Redoubt]);
         assert_eq!(needs("run --payload=p --qemu q --firmware=f"), [Redoubt]);
     }
 }

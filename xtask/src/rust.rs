@@ -23,7 +23,7 @@ pub struct Target {
 /// The monitor and the bare host. These packages build for nothing else.
 pub const BARE_METAL: Target = Target {
     triple: "aarch64-unknown-none-softfloat",
-    packages: &["redoubt-hal", "redoubt-root", "redoubt-rmm", "redoubt-bare"],
+    packages: &["redoubt-hal", "redoubt-boot", "redoubt-root", "redoubt-rmm", "redoubt-bare"],
     profile: "firmware",
     flags: &[],
     library: &["-Zbuild-std=core,alloc", "-Zbuild-std-features=compiler-builtins-mem"],
@@ -82,7 +82,19 @@ impl Target {
 
     /// Builds these packages, and returns the folder that has their programs.
     pub fn build(&self, checkout: &Checkout, step: &Step, packages: &[&str]) -> Result<PathBuf> {
-        step.run(self.cargo(checkout, "build", packages)?.args(["--profile", self.profile]))?;
-        Ok(checkout.target.join(self.triple).join(self.profile))
+        step.run(&mut self.builder(checkout, packages)?)?;
+        Ok(self.output(checkout))
+    }
+
+    /// The command that builds these packages.
+    pub fn builder(&self, checkout: &Checkout, packages: &[&str]) -> Result<Command> {
+        let mut command = self.cargo(checkout, "build", packages)?;
+        command.args(["--profile", self.profile]);
+        Ok(command)
+    }
+
+    /// The folder in which that leaves their programs.
+    pub fn output(&self, checkout: &Checkout) -> PathBuf {
+        checkout.target.join(self.triple).join(self.profile)
     }
 }

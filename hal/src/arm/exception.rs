@@ -23,7 +23,7 @@ pub const fn class(esr: u64) -> u64 {
 }
 
 /// Defines, for exception level `$el`, a vector table and `run_lower`. An exception from the level
-/// itself goes to `$own`, with X9 and X10 free.
+/// itself goes to `$own`, with X9 and X10 free. Code that runs on `SP_EL0` counts as lower.
 ///
 /// `run_lower` loads a [`Context`] and returns to it. Its own frame stays on the stack, where the
 /// next exception finds it, saves the context again, and returns to the caller.
@@ -41,18 +41,24 @@ macro_rules! vectors {
         core::arch::global_asm!(
             ".section .text.vectors_el{el}, \"ax\"",
             ".global vectors_el{el}, run_from_el{el}",
-            ".balign 2048",
-            "vectors_el{el}:",
-            ".rept 8",
-            "    .balign 128",
-            "    b {own}",
-            ".endr",
-            ".irp vector, 0, 1, 2, 3, 0, 1, 2, 3",
+            ".macro leave_lower_el{el}",
+            ".irp vector, 0, 1, 2, 3",
             "    .balign 128",
             "    stp x0, x1, [sp, #112]",
             "    mov x0, #\\vector",
             "    b 1f",
             ".endr",
+            ".endm",
+
+            ".balign 2048",
+            "vectors_el{el}:",
+            "leave_lower_el{el}",
+            ".rept 4",
+            "    .balign 128",
+            "    b {own}",
+            ".endr",
+            "leave_lower_el{el}",
+            "leave_lower_el{el}",
 
             ".macro each_pair_el{el} op",
             "    \\op x2, x3, [x1, #16]; \\op x4, x5, [x1, #32]; \\op x6, x7, [x1, #48]",

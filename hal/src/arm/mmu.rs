@@ -45,7 +45,7 @@ pub const SCTLR_ON: u64 = SCTLR_OFF | 1 << 19 | 1 << 12 | 1 << 3 | 1 << 2 | 1;
 struct Table([AtomicU64; 512]);
 
 /// The first is the root, at level 1.
-static TABLES: [Table; 10] = [const { Table([const { AtomicU64::new(0) }; 512]) }; 10];
+static TABLES: [Table; 12] = [const { Table([const { AtomicU64::new(0) }; 512]) }; 12];
 static LAST_USED: AtomicUsize = AtomicUsize::new(0);
 
 /// The value for the translation table base register.

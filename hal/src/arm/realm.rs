@@ -1,6 +1,7 @@
 //! The machine as the RMM sees it, from Realm EL2.
 
 mod host_copy;
+mod keys;
 mod run;
 mod simd;
 mod slots;
@@ -32,19 +33,19 @@ pub struct El3;
 impl Conduit for El3 {
     #[inline]
     fn call(&self, registers: &mut Registers) {
-        let [x0, x1, x2, x3, x4, x5, x6, x7, ..] = registers;
         // SAFETY: EL3 changes no other register, and none of the RMM's memory.
         unsafe {
             asm!(
                 "smc #0",
-                inout("x0") * x0,
-                inout("x1") * x1,
-                inout("x2") * x2,
-                inout("x3") * x3,
-                inout("x4") * x4,
-                inout("x5") * x5,
-                out("x6") * x6,
-                out("x7") * x7,
+                inout("x0") registers[0],
+                inout("x1") registers[1],
+                inout("x2") registers[2],
+                inout("x3") registers[3],
+                inout("x4") registers[4],
+                inout("x5") registers[5],
+                inout("x6") registers[6],
+                inout("x7") registers[7],
+                out("x8") registers[8],
                 options(nostack),
             );
         }

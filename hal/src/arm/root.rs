@@ -1,22 +1,30 @@
-//! The machine as EL3 sees it.
+//! The machine as the Root world sees it: the first stage, and then EL3.
 
 mod boot_ram;
 pub mod gic;
 mod gpt;
 pub mod power;
+mod root_of_trust;
+mod stage;
+mod task;
 pub mod uart;
 mod world;
 
 use core::arch::asm;
+use core::fmt::Write;
 use core::ops::Range;
+use core::panic::PanicInfo;
 use core::ptr::{self, NonNull};
 
 pub use self::boot_ram::BootRam;
 pub use self::gpt::Gpt;
+pub use self::root_of_trust::RootOfTrust;
+pub use self::stage::{FirstStage, take_handover};
+pub use self::task::Task;
 pub use self::world::World;
 use super::mmu::{self, DATA, DEVICE, NSE, RODATA};
 use super::start::cpu_index;
-use crate::layout::{self, IMAGE_PART, RMM_IN_FLASH};
+use crate::layout::{self, IMAGE_PART, RMM_STAGED};
 
 /// Turns this CPU's MMU on, and stops trapping what the lower levels may use. The first CPU builds
 /// the tables, so it comes first.
@@ -27,7 +35,8 @@ pub fn init_cpu() {
     world::install_vectors();
     if cpu_index() == 0 {
         mmu::map_image(NSE);
-        mmu::map(RMM_IN_FLASH..RMM_IN_FLASH + IMAGE_PART, 0, RODATA | NSE);
+        mmu::map(RMM_STAGED..RMM_STAGED + IMAGE_PART, 0, RODATA | NSE);
+        mmu::map(layout::HANDOVER, 0, DATA | NSE);
         mmu::map(layout::GPT, 0, DATA | NSE);
         for device in
             [layout::GIC_DISTRIBUTOR, layout::GIC_REDISTRIBUTORS, layout::UART, layout::POWER_GPIO]
@@ -59,6 +68,19 @@ pub fn random() -> Option<u64> {
         asm!(".arch_extension rng", "mrs {}, rndrrs", "cset {}, ne", out(reg) value, out(reg) ok, options(nostack));
     }
     (ok != 0).then_some(value)
+}
+
+/// Fills `bytes` from the CPU's entropy source, for a key that the boot cannot do without.
+pub fn fill_random(bytes: &mut [u8; 32]) {
+    for chunk in bytes.as_chunks_mut().0 {
+        *chunk = random().expect("the CPU has no entropy").to_le_bytes();
+    }
+}
+
+/// Logs a panic, and turns the machine off.
+pub fn halt(info: &PanicInfo) -> ! {
+    let _ = writeln!(uart::Log, "{}", crate::PanicLine(info));
+    power::off()
 }
 
 /// Idles this CPU until an interrupt is pending, masked or not.

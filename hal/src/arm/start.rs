@@ -3,10 +3,12 @@
 use core::arch::global_asm;
 use core::ops::Range;
 
-use crate::layout::{GRANULE, MAX_CPUS};
+use crate::layout::{GRANULE, MAX_CPUS, TASKS};
 
 /// A stack, and below it a granule that stays unmapped so that an overflow faults.
 const STACK_STRIDE: u64 = 64 << 10;
+/// One for each CPU, and then one for each task.
+const STACKS: usize = MAX_CPUS + TASKS;
 
 /// Makes `$main`, a `fn(u64) -> !` that takes X0, the start of an image on every CPU. The image
 /// runs at `$code` and keeps its data at `$data`.
@@ -34,7 +36,7 @@ macro_rules! entry {
 global_asm!(
     ".section .stacks, \"aw\", @nobits",
     ".global __stacks",
-    "__stacks: .space {cpus} * {stride}",
+    "__stacks: .space {stacks} * {stride}",
 
     ".section .text.start, \"ax\"",
     ".global _start",
@@ -67,6 +69,7 @@ global_asm!(
     "5:  wfi",
     "    b 5b",
     cpus = const MAX_CPUS,
+    stacks = const STACKS,
     stride = const STACK_STRIDE,
 );
 
@@ -74,6 +77,7 @@ unsafe extern "C" {
     static __text_start: u8;
     static __text_end: u8;
     static __rodata_end: u8;
+    static __stored_end: u8;
     static __data_start: u8;
     static __bss_end: u8;
     static __stacks: u8;
@@ -83,8 +87,10 @@ unsafe extern "C" {
 pub(super) struct Image {
     pub text: Range<u64>,
     pub rodata: Range<u64>,
+    /// The end of what is stored: the text, the constants, and the initial data.
+    pub stored_end: u64,
     pub data: Range<u64>,
-    pub stacks: [Range<u64>; MAX_CPUS],
+    pub stacks: [Range<u64>; STACKS],
 }
 
 impl Image {
@@ -93,6 +99,7 @@ impl Image {
         Self {
             text: (&raw const __text_start) as u64..(&raw const __text_end) as u64,
             rodata: (&raw const __text_end) as u64..(&raw const __rodata_end) as u64,
+            stored_end: (&raw const __stored_end) as u64,
             data: (&raw const __data_start) as u64..(&raw const __bss_end) as u64,
             stacks: core::array::from_fn(|cpu| stack(cpu) + GRANULE..stack(cpu + 1)),
         }

@@ -33,6 +33,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 use crate::realm::Realm;
 use crate::rec::Rec;
 use crate::rtt::{ENTRIES, Table};
+use crate::token::Token;
 
 /// What a granule is used for. Only `Undelegated` ones are outside the Realm address space.
 #[derive(Clone, Copy)]
@@ -62,6 +63,7 @@ contents! {
     Rec: Rec,
     RecAux: Vcpu,
     RecAux: Simd,
+    RecAux: Token,
     Rtt: Table,
     Data: Data,
 }

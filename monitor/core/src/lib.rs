@@ -3,7 +3,7 @@
 //! Read it in this order:
 //!
 //! 1. `granule`: the states of memory, every transition between them, and the lock order.
-//! 2. `realm`, `rec` and `rtt`: what a realm, a virtual CPU and a translation table hold.
+//! 2. `realm`, `rec`, `rtt` and `token`: what a realm's granules hold.
 //! 3. `rmi`: the host's commands. Each lists its failure conditions, and then has its effect.
 //! 4. `run`: a realm's traps and calls. `run::exit` lists all that a realm shows to its host.
 
@@ -16,6 +16,7 @@ mod rec;
 mod rmi;
 mod rtt;
 mod run;
+mod token;
 mod vmid;
 
 pub use rmi::Rmm;

@@ -1,6 +1,6 @@
 //! The realm execution context: the monitor's record of a virtual CPU.
 //!
-//! Its registers are in two auxiliary granules, which stay locked while it runs. The record itself
+//! Its registers are in auxiliary granules, which stay locked while it runs. The record itself
 //! is locked only for a moment, so no command ever waits for a realm.
 
 use redoubt_abi::call::Refusal;
@@ -14,8 +14,8 @@ use crate::granule::{Guard, conditions};
 use crate::realm::DebugCounts;
 use crate::rtt::Stage2;
 
-/// One for the general and system registers, and one for SIMD.
-pub const AUX_COUNT: u64 = 2;
+/// One for the general and system registers, one for SIMD, and one for an attestation token.
+pub const AUX_COUNT: u64 = 3;
 
 /// A realm has fewer than 2 to this power RECs.
 pub const MAX_RECS_ORDER: u8 = 10;
@@ -43,6 +43,8 @@ pub struct Identity {
     pub vcpu: Pa,
     /// The auxiliary granule that holds a `Simd`.
     pub simd: Pa,
+    /// The auxiliary granule that holds a `Token`.
+    pub token: Pa,
     pub mpidr: u64,
     pub stage2: Stage2,
     pub debug: DebugCounts,

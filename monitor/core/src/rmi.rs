@@ -11,9 +11,9 @@ mod unprotected;
 
 use core::convert::Infallible;
 
-use redoubt_abi::call::{Outcome, Refusal, negotiate};
+use redoubt_abi::call::{Outcome, Refusal, Registers, negotiate};
 use redoubt_abi::rmi::{self, DataFlags, ERROR_INPUT, Features};
-use redoubt_abi::{Ipa, Pa};
+use redoubt_abi::{Ipa, Pa, smccc, ultra};
 use redoubt_hal::Cpu;
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -23,12 +23,24 @@ use crate::rec::{AUX_COUNT, MAX_RECS_ORDER};
 use crate::rtt::MAX_IPA_WIDTH;
 use crate::vmid::Vmids;
 
-/// The monitor, on one CPU. Call it through [`rmi::dispatch`].
+/// The monitor, on one CPU.
 pub struct Rmm<'a> {
     /// That CPU.
     pub cpu: &'a Cpu,
     /// Shared by all CPUs.
     pub vmids: &'a Vmids,
+}
+
+impl Rmm<'_> {
+    /// Answers the host's call in `registers`.
+    #[inline]
+    pub fn serve(&mut self, registers: &mut Registers) {
+        let Ok(()) = if ultra::FUNCTIONS.contains(&smccc::function(registers)) {
+            ultra::host::dispatch(self, registers)
+        } else {
+            rmi::dispatch(self, registers)
+        };
+    }
 }
 
 fn features(cpu: &Cpu) -> Features {
@@ -154,5 +166,13 @@ impl rmi::Handler for Rmm<'_> {
 
     fn rtt_unmap_unprotected(&mut self, rd: Pa, ipa: Ipa, level: i64) -> Outcome<Ipa> {
         unprotected::unmap(self.cpu, rd, ipa, level)
+    }
+}
+
+impl ultra::host::Handler for Rmm<'_> {
+    type Deferral = Infallible;
+
+    fn discover(&mut self, function: u64) -> Outcome<(u64, u64, u64)> {
+        Ok(ultra::discovery(ultra::host::CALLS, function))
     }
 }

@@ -12,10 +12,12 @@ mod psci;
 mod rsi;
 mod syndrome;
 mod sysreg;
+mod ultra;
 
 use redoubt_abi::call::{Status, Words, answer};
 use redoubt_abi::rmi::{EnterFlags, RecEnter, Ripas, Timers};
 use redoubt_abi::smccc;
+use redoubt_abi::ultra::{FUNCTIONS as ULTRACALLS, realm as ultracalls};
 use redoubt_hal::vcpu::Trap;
 use redoubt_hal::{Cpu, Running};
 
@@ -110,6 +112,9 @@ impl<'a> Session<'a, '_> {
         }
         match smccc::function(&registers) {
             smccc::VERSION => answer(&mut registers, Status(smccc::REVISION), ()),
+            function if ULTRACALLS.contains(&function) => {
+                ultracalls::dispatch(self, &mut registers)?
+            }
             _ => redoubt_abi::rsi::dispatch(self, &mut registers)?,
         }
         *self.vcpu.context.call() = registers;

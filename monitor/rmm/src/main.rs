@@ -1,4 +1,4 @@
-//! The RMM's image. Each CPU takes RMI calls from EL3, and has `redoubt-core` answer them.
+//! The RMM's image. Each CPU takes the host's calls from EL3, and has `redoubt-core` answer them.
 
 #![no_std]
 #![no_main]
@@ -8,7 +8,6 @@ use core::panic::PanicInfo;
 
 use redoubt_abi::call::{Registers, Words};
 use redoubt_abi::el3::Client;
-use redoubt_abi::rmi;
 use redoubt_core::{Rmm, Vmids};
 use redoubt_hal::Cpu;
 use redoubt_hal::layout::{self, Ram};
@@ -24,7 +23,7 @@ fn main(ram_size: u64) -> ! {
     let mut registers = Registers::default();
     loop {
         El3.next_call(Words::read(&registers)).results.write(&mut registers);
-        let Ok(()) = rmi::dispatch(&mut rmm, &mut registers);
+        rmm.serve(&mut registers);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use redoubt_abi::call::{Registers, Status, answer};
 use redoubt_abi::psci::{self, Call};
-use redoubt_abi::{rmi, smccc};
+use redoubt_abi::{rmi, smccc, ultra};
 use redoubt_hal::root::{self, World};
 
 use crate::power::{Cpus, Start};
@@ -15,7 +15,8 @@ pub fn serve_until_off(mut host: World, rmm: &mut Rmm, cpus: &Cpus) {
     loop {
         host.run();
         let registers = host.call();
-        if rmi::FUNCTIONS.contains(&smccc::function(registers)) {
+        let function = smccc::function(registers);
+        if rmi::FUNCTIONS.contains(&function) || ultra::FUNCTIONS.contains(&function) {
             rmm.serve(&mut host);
         } else if let Some(call) = Call::decode(registers) {
             let Some(status) = power_call(call, cpus) else { return };

@@ -8,6 +8,7 @@
 
 mod device_tree;
 mod host;
+mod identity;
 mod power;
 mod rmm;
 mod trng;
@@ -15,11 +16,15 @@ mod trng;
 use core::fmt::Write;
 use core::panic::PanicInfo;
 
+use redoubt_abi::boot::Handover;
+use redoubt_abi::keys::FirmwareSecret;
 use redoubt_hal::layout::{self, Ram};
 use redoubt_hal::root::uart::Log;
 use redoubt_hal::root::{self, BootRam, Gpt, World, gic};
 use spin::Once;
+use zeroize::{Zeroize, Zeroizing};
 
+use self::identity::Identity;
 use self::power::{Cpus, Start};
 use self::rmm::Rmm;
 
@@ -28,17 +33,15 @@ struct Machine {
     ram: Ram,
     gpt: Gpt,
     cpus: Cpus,
+    identity: Identity,
 }
 
-redoubt_hal::entry!(main, code = layout::FLASH.start, data = layout::ROOT_RAM.start);
+redoubt_hal::entry!(main, code = layout::EL3_CODE, data = layout::EL3_DATA);
 
 fn main(_: u64) -> ! {
     static MACHINE: Once<Machine> = Once::new();
 
-    // All CPUs leave reset together. The others wait here for their first `PSCI_CPU_ON`.
-    if redoubt_hal::cpu_index() != 0 {
-        gic::sleep();
-    }
+    // Any CPU but the first gets here at its first `PSCI_CPU_ON`, long after the boot.
     root::init_cpu();
     let machine = MACHINE.call_once(boot);
     machine.gpt.enforce();
@@ -53,20 +56,31 @@ fn main(_: u64) -> ! {
 
 /// What the first CPU does for all.
 fn boot() -> Machine {
+    let mut handover = root::take_handover();
+    assert_eq!(handover.format, Handover::FORMAT, "the ROM is newer than this firmware");
+    let secret = FirmwareSecret(Zeroizing::new(handover.secret));
+    handover.secret.zeroize();
+    // tpm::take_hierarchies(&secret, &handover);
+
     let mut boot_ram = BootRam::map();
     let (ram, cpus) = device_tree::prepare(boot_ram.device_tree());
     let gpt = Gpt::build(ram, &mut boot_ram);
-    boot_ram.load_rmm();
+    let [_, rmm] = handover.manifest.images;
+    boot_ram.load_rmm(rmm.size.get() as usize);
     gic::init(cpus).expect("the GIC has a redistributor for each CPU");
     let version = env!("CARGO_PKG_VERSION");
     let _ = writeln!(Log, "Redoubt {version}: {cpus} CPUs, {} MiB of RAM", ram.size >> 20);
 
     let payload = Start { entry: layout::PAYLOAD, context: layout::DEVICE_TREE.start };
-    Machine { ram, gpt, cpus: Cpus::new(cpus, ram, payload) }
+    Machine {
+        ram,
+        gpt,
+        cpus: Cpus::new(cpus, ram, payload),
+        identity: Identity::new(secret, &handover),
+    }
 }
 
 #[panic_handler]
 fn panic(info: &PanicInfo) -> ! {
-    let _ = writeln!(Log, "{}", redoubt_hal::PanicLine(info));
-    root::power::off()
+    root::halt(info)
 }

@@ -1,9 +1,11 @@
 //! The RMM, as EL3 calls it and is called by it.
 
 use redoubt_abi::Pa;
-use redoubt_abi::call::{Outcome, Status, Stop, Words, answer};
-use redoubt_abi::el3::{self, ERROR_GRANULE, HOST_ARGUMENTS, HOST_RESULTS};
-use redoubt_hal::root::{self, Gpt, World};
+use redoubt_abi::call::{Outcome, Refusal, Status, Stop, Words, answer};
+use redoubt_abi::el3::{self, ERROR_GRANULE, ERROR_INDEX, ERROR_NO_ROOT_OF_TRUST};
+use redoubt_abi::el3::{HOST_ARGUMENTS, HOST_RESULTS, INCOMPLETE};
+use redoubt_hal::root::{self, World};
+use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use crate::Machine;
 
@@ -18,7 +20,7 @@ pub struct Rmm {
 impl Rmm {
     /// Boots the RMM on this CPU.
     pub fn start(machine: &'static Machine) -> Self {
-        let mut rmm = Self { world: World::realm(machine.ram), services: Services(&machine.gpt) };
+        let mut rmm = Self { world: World::realm(machine.ram), services: Services(machine) };
         rmm.world.resume();
         rmm.run();
         rmm.world.suspend();
@@ -51,7 +53,7 @@ impl Rmm {
     }
 }
 
-struct Services(&'static Gpt);
+struct Services(&'static Machine);
 
 impl el3::Handler for Services {
     type Deferral = Answer;
@@ -61,11 +63,25 @@ impl el3::Handler for Services {
     }
 
     fn claim_granule(&mut self, granule: Pa) -> Outcome<(), Answer> {
-        Ok(ERROR_GRANULE.when("not_non_secure", !self.0.claim(granule))?)
+        Ok(ERROR_GRANULE.when("not_non_secure", !self.0.gpt.claim(granule))?)
     }
 
     fn release_granule(&mut self, granule: Pa) -> Outcome<(), Answer> {
-        Ok(ERROR_GRANULE.when("not_claimed", !self.0.release(granule))?)
+        Ok(ERROR_GRANULE.when("not_claimed", !self.0.gpt.release(granule))?)
+    }
+
+    fn read_evidence(&mut self, index: u64) -> Outcome<[u64; 8], Answer> {
+        Ok(part(self.0.identity.evidence.as_bytes(), index)?)
+    }
+
+    fn sign(&mut self, digest: [u64; 6], half: u64) -> Outcome<[u64; 6], Answer> {
+        let signature = self.0.identity.sign(&transmute!(digest));
+        Ok(part(&signature.ok_or(INCOMPLETE.because("interrupted"))?, half)?)
+    }
+
+    fn sealing_key(&mut self, context: [u64; 4]) -> Outcome<[u64; 4], Answer> {
+        let key = self.0.identity.sealing_key(context.as_bytes());
+        Ok(transmute!(*key.ok_or(ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?))
     }
 
     fn log(&mut self, byte: u64) -> Outcome<(), Answer> {
@@ -76,4 +92,10 @@ impl el3::Handler for Services {
     fn power_off(&mut self) -> Outcome<(), Answer> {
         root::power::off()
     }
+}
+
+/// Part number `index` of something that is too long for one call's registers.
+fn part<T: FromBytes>(whole: &[u8], index: u64) -> Result<T, Refusal> {
+    let bytes = whole.chunks(size_of::<T>()).nth(index as usize);
+    bytes.and_then(|bytes| T::read_from_bytes(bytes).ok()).ok_or(ERROR_INDEX.because("index"))
 }

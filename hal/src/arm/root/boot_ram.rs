@@ -7,7 +7,7 @@ use core::{ptr, slice};
 use redoubt_abi::Pa;
 
 use crate::arm::mmu::{self, DATA, NS, NSE};
-use crate::layout::{DEVICE_TREE, IMAGE_PART, MAX_RAM, RAM_BASE, RMM_CODE, RMM_IN_FLASH};
+use crate::layout::{DEVICE_TREE, IMAGE_PART, MAX_RAM, RAM_BASE, RMM_CODE, RMM_STAGED};
 
 const GIB: u64 = 1 << 30;
 /// Added to a physical address, these give its place in the Non-secure and the Realm view.
@@ -38,11 +38,12 @@ impl BootRam {
         unsafe { slice::from_raw_parts_mut(pointer(NORMAL_VIEW + DEVICE_TREE.start), size) }
     }
 
-    /// Copies the RMM from the flash to where it runs.
-    pub fn load_rmm(&mut self) {
-        let (from, to) = (pointer(RMM_IN_FLASH), pointer(REALM_VIEW + RMM_CODE));
+    /// Copies the RMM from where the first stage checked it to where it runs.
+    pub fn load_rmm(&mut self, size: usize) {
+        assert!(size <= IMAGE_PART as usize, "the RMM is too large");
+        let (from, to) = (pointer(RMM_STAGED), pointer(REALM_VIEW + RMM_CODE));
         // SAFETY: both are mapped and apart, and no reference points to the RMM's memory.
-        unsafe { ptr::copy_nonoverlapping(from, to, IMAGE_PART as usize) }
+        unsafe { ptr::copy_nonoverlapping(from, to, size) }
     }
 
     /// Wipes a granule of RAM that the Realm world had.

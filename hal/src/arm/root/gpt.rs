@@ -8,7 +8,8 @@ use core::{ptr, slice};
 use redoubt_abi::Pa;
 
 use super::BootRam;
-use crate::layout::{self, GRANULE, MAX_RAM, RAM_BASE, Ram};
+use crate::layout::{self, FLASH, GRANULE, MAX_RAM, POWER_GPIO, RAM_BASE};
+use crate::layout::{ROOT_OF_TRUST, ROOT_RAM, Ram, UART};
 
 /// A granule's entry: 4 bits that name the physical address space through which it is reached.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,7 +60,7 @@ impl Gpt {
         }
 
         gpt.assign(0..RAM_BASE, Owner::Anyone);
-        for range in [layout::FLASH, layout::UART, layout::POWER_GPIO, layout::ROOT_RAM] {
+        for range in [FLASH, UART, POWER_GPIO, ROOT_OF_TRUST, ROOT_RAM] {
             gpt.assign(range, Owner::Root);
         }
         gpt.assign(RAM_BASE..regions * REGION, Owner::NonSecure);

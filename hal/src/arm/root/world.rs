@@ -22,6 +22,17 @@ pub(super) fn install_vectors() {
     unsafe { write_sysreg!(vbar_el3, (&raw const VECTORS) as u64) }
 }
 
+/// Runs `context` until its next exception to EL3.
+///
+/// # Safety
+///
+/// It must be a lower world's, or sound to run at EL3.
+#[inline]
+pub(super) unsafe fn run(context: &mut Context) -> Vector {
+    // SAFETY: the caller's promise.
+    unsafe { run_lower(context) }
+}
+
 register_bank! {
     /// The EL2 registers that the RMM depends on, or that an exception in it overwrites.
     struct El2Registers {
@@ -101,7 +112,7 @@ impl World {
         const SMC: u64 = 0x17;
         loop {
             // SAFETY: neither world is Root, so the GPT keeps it from EL3's memory.
-            let vector = unsafe { run_lower(&mut self.context) };
+            let vector = unsafe { run(&mut self.context) };
             assert!(vector == Vector::Sync, "an asynchronous exception reached EL3");
             if exception::class(read_sysreg!(esr_el3)) == SMC {
                 return;

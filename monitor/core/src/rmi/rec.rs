@@ -11,6 +11,7 @@ use super::copy_in;
 use crate::granule::{Delegated, Guard, conditions};
 use crate::realm::Realm;
 use crate::rec::{self, AUX_COUNT, Identity, MAX_RECS_ORDER, MPIDR_AFFINITY, Pending, Rec};
+use crate::token::Token;
 
 pub fn create(cpu: &Cpu, rd: Pa, rec: Pa, params: Pa) -> Outcome<()> {
     let params: RecParams = copy_in(cpu, params, conditions!(params, pas))?;
@@ -23,11 +24,12 @@ pub fn create(cpu: &Cpu, rd: Pa, rec: Pa, params: Pa) -> Outcome<()> {
     ERROR_REALM.when("num_recs", realm.live_recs == (1 << MAX_RECS_ORDER) - 1)?;
     ERROR_INPUT.when("mpidr_index", rec::index_of(params.mpidr) != realm.created_recs)?;
 
-    let (vcpu, simd) = (aux.remove(0), aux.remove(0));
+    let [vcpu, simd, token] = core::array::from_fn(|_| aux.remove(0));
     let identity = Identity {
         owner: rd,
         vcpu: vcpu.pa(),
         simd: simd.pa(),
+        token: token.pa(),
         mpidr: params.mpidr & MPIDR_AFFINITY,
         stage2: realm.stage2,
         debug: realm.debug,
@@ -36,6 +38,7 @@ pub fn create(cpu: &Cpu, rd: Pa, rec: Pa, params: Pa) -> Outcome<()> {
     let runnable = params.flags.contains(RecFlags::RUNNABLE);
     vcpu.become_holding(&Vcpu::new(params.pc, &params.gprs));
     simd.become_holding(&Simd::new_zeroed());
+    token.become_holding(&Token::new_zeroed());
     rec.become_holding(&Rec {
         identity,
         pending: Pending::default(),
@@ -59,10 +62,12 @@ pub fn destroy(cpu: &Cpu, rec: Pa) -> Outcome<()> {
 
     let vcpu = Guard::<Vcpu>::follow(cpu, rec.identity.vcpu);
     let simd = Guard::<Simd>::follow(cpu, rec.identity.simd);
+    let token = Guard::<Token>::follow(cpu, rec.identity.token);
     let mut realm = Guard::<Realm>::follow(cpu, rec.identity.owner);
     realm.live_recs -= 1;
     vcpu.release();
     simd.release();
+    token.release();
     rec.release();
     Ok(())
 }

@@ -84,12 +84,10 @@ impl<T: FromBytes + IntoBytes + Immutable> Place<'_, T> {
         value
     }
 
-    /// Overwrites the field at `offset`, or with offset 0 all, with `value`.
+    /// Overwrites the part from `offset` on with `bytes`.
     #[inline]
-    pub fn write(&self, offset: usize, value: &(impl IntoBytes + Immutable)) {
-        let (chunks, _) = value.as_bytes().as_chunks();
-        for (chunk, word) in chunks.iter().zip(&self.page.0[self.first_word + offset / 8..]) {
-            word.store(u64::from_ne_bytes(*chunk), Relaxed);
-        }
+    pub fn write(&mut self, offset: usize, bytes: &[u8]) {
+        let place = &mut self.page.0[self.first_word..].as_mut_bytes()[..size_of::<T>()];
+        place[offset..][..bytes.len()].copy_from_slice(bytes);
     }
 }

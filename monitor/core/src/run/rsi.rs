@@ -2,17 +2,20 @@
 
 use core::mem::offset_of;
 
-use redoubt_abi::Ipa;
 use redoubt_abi::call::{Refusal, Status, Stop, negotiate};
 use redoubt_abi::rmi::Ripas;
-use redoubt_abi::rsi::{self, ERROR_INPUT, HostCall, RealmConfig, RipasFlags};
+use redoubt_abi::rsi::{self, ERROR_INPUT, ERROR_STATE, HostCall, RealmConfig, RipasFlags};
+use redoubt_abi::{GRANULE_SIZE, Ipa};
+use redoubt_hal::granule::Bytes;
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
 
 use super::exit::Exit;
 use super::memory::Unreachable;
 use super::{Session, Step};
+use crate::granule::Guard;
 use crate::rec::RipasChange;
 use crate::rtt::{Level, Walk};
+use crate::token::Token;
 
 type Outcome<T> = redoubt_abi::call::Outcome<T, Exit>;
 
@@ -49,6 +52,32 @@ impl rsi::Handler for Session<'_, '_> {
         Ok(())
     }
 
+    fn attestation_token_init(&mut self, challenge: [u64; 8]) -> Outcome<u64> {
+        let evidence = self.cpu.evidence();
+        let mut token = Guard::<Token>::follow(self.cpu, self.rec.token);
+        Ok(token.begin(&self.realm(), challenge.as_bytes(), &evidence) as u64)
+    }
+
+    fn attestation_token_continue(&mut self, addr: Ipa, offset: u64, size: u64) -> Outcome<u64> {
+        ERROR_INPUT.when("offset_bound", offset >= GRANULE_SIZE as u64)?;
+        let end = offset.checked_add(size).ok_or(ERROR_INPUT.because("size_overflow"))?;
+        ERROR_INPUT.when("size_bound", end > GRANULE_SIZE as u64)?;
+        // Only a check: the page is not kept locked for the length of a signature.
+        self.place::<Bytes>(addr)?;
+        let mut token = Guard::<Token>::follow(self.cpu, self.rec.token);
+        ERROR_STATE.when("state", !token.is_begun())?;
+
+        let incomplete = |written| Stop::Refused(rsi::INCOMPLETE.because("incomplete"), written);
+        if !token.sign(self.cpu) {
+            return Err(incomplete(0));
+        }
+        let mut page = self.place::<Bytes>(addr)?;
+        let bytes = token.take(size as usize);
+        page.write(offset as usize, bytes);
+        let written = bytes.len() as u64;
+        if token.is_begun() { Err(incomplete(written)) } else { Ok(written) }
+    }
+
     fn realm_config(&mut self, addr: Ipa) -> Outcome<()> {
         let mut config = RealmConfig::new_zeroed();
         let realm = self.realm();
@@ -57,7 +86,7 @@ impl rsi::Handler for Session<'_, '_> {
         config.rpv = realm.rpv;
         drop(realm);
 
-        self.place::<RealmConfig>(addr)?.write(0, &config);
+        self.place::<RealmConfig>(addr)?.write(0, config.as_bytes());
         Ok(())
     }
 
@@ -103,8 +132,8 @@ impl Session<'_, '_> {
     #[inline]
     pub(super) fn finish_host_call(&mut self, results: &[u64; 31]) -> Step {
         let status = match self.place::<HostCall>(Ipa(self.register(1))) {
-            Ok(place) => {
-                place.write(offset_of!(HostCall, gprs), results);
+            Ok(mut place) => {
+                place.write(offset_of!(HostCall, gprs), results.as_bytes());
                 Status::SUCCESS
             }
             Err(Unreachable::Refused(refusal)) => refusal.status,

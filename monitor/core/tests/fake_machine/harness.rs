@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::sync::Arc;
 
 use redoubt_abi::call::{Conduit, Registers};
-use redoubt_abi::rmi::{self, Client, RealmParams, RecEnter, RecExit, RecFlags, RecParams, RecRun};
+use redoubt_abi::rmi::{Client, RealmParams, RecEnter, RecExit, RecFlags, RecParams, RecRun};
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 use redoubt_core::{Rmm, Vmids};
 use redoubt_hal::fake::Machine;
@@ -31,7 +31,7 @@ pub struct Host {
 
 impl Conduit for Host {
     fn call(&self, registers: &mut Registers) {
-        let Ok(()) = rmi::dispatch(&mut self.rmm(), registers);
+        self.rmm().serve(registers);
     }
 }
 
@@ -84,7 +84,7 @@ impl Host {
     /// The only REC of an active realm whose first page is RAM with no memory yet.
     pub fn running_realm(&self) -> (Pa, Pa) {
         let (rd, rec) = (self.realm(1), self.delegated());
-        let params = rec_params(0, [self.delegated(), self.delegated()]);
+        let params = rec_params(0, [(); 3].map(|()| self.delegated()));
         self.rec_create(rd, rec, self.holding(&params)).ok().unwrap();
         self.rtt_init_ripas(rd, Ipa(0), Ipa(PAGE)).ok().unwrap();
         self.realm_activate(rd).ok().unwrap();
@@ -117,10 +117,10 @@ pub fn realm_params(root: Pa, vmid: u16) -> RealmParams {
     params
 }
 
-pub fn rec_params(mpidr: u64, aux: [Pa; 2]) -> RecParams {
+pub fn rec_params(mpidr: u64, aux: [Pa; 3]) -> RecParams {
     let mut params = RecParams::new_zeroed();
-    (params.flags, params.mpidr, params.num_aux) = (RecFlags::RUNNABLE, mpidr, 2);
-    params.aux[..2].copy_from_slice(&aux);
+    (params.flags, params.mpidr, params.num_aux) = (RecFlags::RUNNABLE, mpidr, 3);
+    params.aux[..3].copy_from_slice(&aux);
     params
 }
 

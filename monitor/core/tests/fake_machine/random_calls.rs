@@ -16,7 +16,7 @@ use crate::harness::{Host, PAGE, UNPROTECTED, granule, realm_params, rec_params,
 
 const CPUS: u64 = 4;
 /// The granules that the calls name. Each CPU has one more, for its parameters.
-const SHARED: u64 = 24;
+const SHARED: u64 = 28;
 const ROUNDS: u64 = 100;
 const CALLS_A_ROUND: usize = 500;
 
@@ -95,7 +95,7 @@ impl Chaos<'_> {
                 &[rd, page]
             }
             rmi::REC_CREATE => {
-                let aux = [Pa(other), Pa(self.granule(4..SHARED))];
+                let aux = [other, self.granule(4..SHARED), self.granule(4..SHARED)].map(Pa);
                 self.host.write(self.page, &rec_params(self.one_of(&[0, 1]), aux));
                 &[rd, rec, page]
             }
@@ -134,7 +134,7 @@ fn build_realm(host: &Host, active: bool) {
     host.rtt_create(rd, granule(6), Ipa(0), 3).ok().unwrap();
     host.data_create(rd, granule(7), Ipa(0), page, DataFlags::empty()).ok().unwrap();
     for index in 0..2 {
-        host.write(page, &rec_params(index, [granule(8 + index), granule(10 + index)]));
+        host.write(page, &rec_params(index, [8, 10, 12].map(|first| granule(first + index))));
         host.rec_create(rd, granule(2 + index), page).ok().unwrap();
     }
     if active {

@@ -1,0 +1,27 @@
+//! The machine's keys, which EL3 keeps and uses for the RMM.
+
+use redoubt_abi::el3::{Client, Evidence};
+use redoubt_abi::token::cose::SIGNATURE_SIZE;
+use zerocopy::transmute;
+
+use super::{Cpu, El3};
+
+impl Cpu {
+    /// The platform token, and the key of realm tokens.
+    pub fn evidence(&self) -> Evidence {
+        let chunks: [[u64; 8]; size_of::<Evidence>() / 64] =
+            core::array::from_fn(|index| El3.read_evidence(index as u64).results);
+        transmute!(chunks)
+    }
+
+    /// Works on the realm key's signature of `digest`. `None` if the caller has to ask again.
+    pub fn sign(&self, digest: &[u8; 48]) -> Option<[u8; SIGNATURE_SIZE]> {
+        let half = |index| El3.sign(transmute!(*digest), index).ok().ok();
+        Some(transmute!([half(0)?, half(1)?]))
+    }
+
+    /// The machine's sealing key for `context`. `None` without a root of trust.
+    pub fn sealing_key(&self, context: [u8; 32]) -> Option<[u64; 4]> {
+        El3.sealing_key(transmute!(context)).ok().ok()
+    }
+}

@@ -1,0 +1,56 @@
+//! A realm's ultracalls.
+
+use ed25519_dalek::{Signature, VerifyingKey};
+use redoubt_abi::Ipa;
+use redoubt_abi::call::Outcome;
+use redoubt_abi::measurement::Measurement;
+use redoubt_abi::ultra::{self, Approval, ERROR_INPUT, ERROR_NO_ROOT_OF_TRUST};
+use redoubt_abi::ultra::{ERROR_NOT_APPROVED, SealingFlags, realm};
+use sha2::{Digest, Sha256};
+use zerocopy::IntoBytes;
+
+use super::Session;
+use super::exit::Exit;
+
+impl realm::Handler for Session<'_, '_> {
+    type Deferral = Exit;
+
+    fn discover(&mut self, function: u64) -> Outcome<(u64, u64, u64), Exit> {
+        Ok(ultra::discovery(realm::CALLS, function))
+    }
+
+    /// The host can start any code under an owner's name. So that name alone earns no key: either
+    /// the key depends on the code too, or the owner has signed the code.
+    fn sealing_key(
+        &mut self,
+        flags: SealingFlags,
+        approval: Ipa,
+        label: [u64; 4],
+    ) -> Outcome<[u64; 4], Exit> {
+        ERROR_INPUT.when("flags_valid", !SealingFlags::all().contains(flags))?;
+        let realm = self.realm();
+        let (owner, rim) = (realm.rpv, realm.rim);
+        drop(realm);
+        let guest = if flags.contains(SealingFlags::THIS_GUEST) {
+            rim
+        } else {
+            let approval: Approval = self.place(approval)?.read();
+            ERROR_INPUT.when("approval_valid", approval.reserved != [0; 32])?;
+            ERROR_NOT_APPROVED.when("owner", ultra::personalization(&approval.owner) != owner)?;
+            ERROR_NOT_APPROVED.when("signature", !signs(&approval, &rim))?;
+            Measurement::default()
+        };
+
+        // Sealed data depends on every byte of this.
+        let parts = [flags.as_bytes(), &owner, guest.as_bytes(), label.as_bytes()];
+        let context = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+        let key = self.cpu.sealing_key(context.into());
+        Ok(key.ok_or(ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?)
+    }
+}
+
+fn signs(approval: &Approval, rim: &Measurement) -> bool {
+    let signature = Signature::from_bytes(&approval.signature);
+    VerifyingKey::from_bytes(&approval.owner)
+        .is_ok_and(|owner| owner.verify_strict(&Approval::message(rim), &signature).is_ok())
+}

@@ -1,0 +1,49 @@
+//! The machine's keys. They never leave secure RAM: the RMM only asks for them to be used.
+
+mod platform_token;
+mod signer;
+
+use p384::ecdsa::SigningKey;
+use redoubt_abi::boot::{BootFlags, Handover};
+use redoubt_abi::el3::Evidence;
+use redoubt_abi::keys::{FirmwareSecret, Purpose};
+use redoubt_hal::layout::TASKS;
+use redoubt_hal::root;
+use spin::Mutex;
+use zeroize::Zeroizing;
+
+use self::signer::{Digest, Signature, Signer};
+
+pub struct Identity {
+    /// `None` without a root of trust: a secret of one boot would seal data for ever.
+    lasting_secret: Option<FirmwareSecret>,
+    realm_key: SigningKey,
+    pub evidence: Evidence,
+    signers: [Mutex<Signer>; TASKS],
+}
+
+impl Identity {
+    pub fn new(secret: FirmwareSecret, boot: &Handover) -> Self {
+        // A realm key of this boot alone fits no platform token of another, with other firmware.
+        let mut this_boot = [0; 32];
+        root::fill_random(&mut this_boot);
+        let realm_key = secret.key(Purpose::RealmAttestation, &this_boot);
+        let platform_key = secret.key(Purpose::PlatformAttestation, &[]);
+        Self {
+            evidence: platform_token::evidence(&platform_key, realm_key.verifying_key(), boot),
+            lasting_secret: boot.flags.contains(BootFlags::ROOT_OF_TRUST).then_some(secret),
+            realm_key,
+            signers: core::array::from_fn(|_| Mutex::new(Signer::new())),
+        }
+    }
+
+    /// The realm key's signature of `digest`, or `None` if the caller has to ask again.
+    pub fn sign(&'static self, digest: &Digest) -> Option<Signature> {
+        // The digest chooses the signer, so that the caller finds it again from any CPU.
+        self.signers[digest[0] as usize % TASKS].try_lock()?.sign(&self.realm_key, digest)
+    }
+
+    pub fn sealing_key(&self, context: &[u8]) -> Option<Zeroizing<[u8; 32]>> {
+        Some(self.lasting_secret.as_ref()?.derive(Purpose::Sealing, context))
+    }
+}
