@@ -18,6 +18,7 @@ mod system;
 mod test;
 mod tether;
 mod tree;
+mod update;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;

@@ -11,7 +11,7 @@ use crate::cache::Cache;
 /// A package by its name in Debian, and a program that shows it is there on any system.
 pub struct Package(&'static str, Option<&'static str>);
 
-/// For building QEMU, Linux and the Rust programs.
+/// For building QEMU, Linux and the Rust programs, and for running a machine.
 pub const BUILD: &[Package] = &[
     Package("bc", Some("bc")),
     Package("binutils-aarch64-linux-gnu", Some("aarch64-linux-gnu-objcopy")),
@@ -26,12 +26,14 @@ pub const BUILD: &[Package] = &[
     Package("libc6-dev-arm64-cross", None),
     Package("libfdt-dev", None),
     Package("libglib2.0-dev", None),
+    Package("libssl-dev", None),
     Package("make", Some("make")),
     Package("ninja-build", Some("ninja")),
     Package("perl", Some("perl")),
     Package("pkg-config", Some("pkg-config")),
     Package("python3", Some("python3")),
     Package("python3-venv", None),
+    Package("swtpm", Some("swtpm")),
     Package("xz-utils", Some("xz")),
     Package("zlib1g-dev", None),
 ];

@@ -25,7 +25,7 @@ const SUITES: &[Suite] = &[
     Suite { program: Some("abi"), needs: &[&[Part::Qemu, Part::Monitor, Part::Bare]] },
     Suite {
         program: Some("machine"),
-        needs: &[Part::MACHINE, &[Part::RmiBench, Part::DebianKernel]],
+        needs: &[Part::MACHINE, &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor]],
     },
     Suite { program: None, needs: &[] },
 ];

@@ -34,7 +34,8 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
-        thread::sleep(Duration::from_millis(50));
+        // Some tests make thousands of runs that take milliseconds.
+        thread::sleep((start.elapsed() / 4).min(Duration::from_millis(50)));
     }
 }
 
@@ -50,15 +51,23 @@ pub fn noise(length: usize) -> Vec<u8> {
 
 /// A user's home and working directory. Its path has a space and a comma, so every test shows
 /// that those do no harm.
-pub struct Sandbox(TempDir);
+pub struct Sandbox {
+    home: Arc<TempDir>,
+    images: Option<PathBuf>,
+}
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(TempDir::with_prefix("redoubt, test").unwrap())
+        Self { home: Arc::new(TempDir::with_prefix("redoubt, test").unwrap()), images: None }
+    }
+
+    /// The same user, with another build.
+    pub fn with_images(&self, folder: &Path) -> Self {
+        Self { home: self.home.clone(), images: Some(folder.to_owned()) }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
-        self.0.path().join(name)
+        self.home.path().join(name)
     }
 
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -76,7 +85,8 @@ impl Sandbox {
         let program = env::var_os("REDOUBT_BIN").expect("run the tests with `cargo xtask test`");
         let mut command = Command::new(program);
         command.args(line.split_whitespace()).args(rest);
-        command.current_dir(&self.0).env(HOME_VARIABLE, self.0.path());
+        command.current_dir(self.home.path()).env(HOME_VARIABLE, self.home.path());
+        command.envs(self.images.iter().map(|folder| (Images::VARIABLE, folder)));
         command
     }
 
@@ -110,7 +120,7 @@ impl Sandbox {
 
     /// The living processes that this sandbox started, however indirectly, and their names.
     fn processes(&self) -> Vec<(Pid, String)> {
-        let mark = format!("{HOME_VARIABLE}={}", self.0.path().display());
+        let mark = format!("{HOME_VARIABLE}={}", self.home.path().display());
         let describe = |folder: PathBuf| {
             let id = Pid::from_raw(folder.file_name()?.to_str()?.parse().ok()?)?;
             let environment = fs::read(folder.join("environ")).ok()?;
@@ -124,8 +134,13 @@ impl Sandbox {
 
     /// This sandbox's QEMU processes.
     pub fn emulators(&self) -> Vec<Pid> {
+        self.running("qemu")
+    }
+
+    /// This sandbox's processes whose names start with `program`.
+    pub fn running(&self, program: &str) -> Vec<Pid> {
         let processes = self.processes().into_iter();
-        processes.filter(|(_, name)| name.starts_with("qemu")).map(|(id, _)| id).collect()
+        processes.filter(|(_, name)| name.starts_with(program)).map(|(id, _)| id).collect()
     }
 
     /// Sends `SIGKILL` to all that this sandbox started.
@@ -143,7 +158,9 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        self.kill_everything();
+        if Arc::strong_count(&self.home) == 1 {
+            self.kill_everything();
+        }
     }
 }
 

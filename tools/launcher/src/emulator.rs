@@ -10,13 +10,14 @@ use std::{
 };
 
 use anyhow::{Result, bail, ensure};
+use redoubt_abi::boot::REFUSAL_PREFIX;
 use redoubt_protocol::host::PORT_NAME;
 
 use crate::{
-    Hardware, Images, Size, input,
+    Anchor, Hardware, Identity, Images, Size, input,
     log::Log,
     process::Tethered,
-    qemu::{Invocation, PAYLOAD_ADDRESS, PAYLOAD_ROOM},
+    qemu::{Invocation, PAYLOAD_ADDRESS, PAYLOAD_ROOM, Processes},
 };
 
 const KERNEL_PANIC: &str = "Kernel panic - not syncing";
@@ -33,6 +34,9 @@ const HOST_INITRD_ADDRESS: u64 = PAYLOAD_ADDRESS + HOST_FILE_ROOM.bytes();
 /// A running emulated machine. Dropping it pulls the plug, and so does the death of this process.
 pub struct Emulator {
     process: Tethered,
+    swtpm: Option<Tethered>,
+    identity: Option<Identity>,
+    anchor: Option<Anchor>,
     uart: UnixStream,
     qemu_log: Log,
     monitor_log: Log,
@@ -49,9 +53,9 @@ impl Emulator {
             "the payload is an ELF file: make a raw binary of it with `objcopy -O binary`"
         );
         let mut qemu = Invocation::new(hardware)?;
-        let path = qemu.file(&payload)?;
+        let path = qemu.launch.file(&payload)?;
         qemu.load(&path, PAYLOAD_ADDRESS);
-        Self::boot(qemu)
+        Self::boot(qemu, hardware)
     }
 
     /// Boots the KVM host. Also returns the link to its agent.
@@ -59,7 +63,7 @@ impl Emulator {
         let kernel = input::read("host's kernel", &images.kernel(), HOST_FILE_ROOM)?;
         let initrd = input::read("host's initramfs", &images.host_initrd(), HOST_FILE_ROOM)?;
         let mut qemu = Invocation::new(hardware)?;
-        let (kernel_path, initrd_path) = (qemu.file(&kernel)?, qemu.file(&initrd)?);
+        let (kernel_path, initrd_path) = (qemu.launch.file(&kernel)?, qemu.launch.file(&initrd)?);
         qemu.load(&kernel_path, PAYLOAD_ADDRESS);
         qemu.load(&initrd_path, HOST_INITRD_ADDRESS);
 
@@ -75,17 +79,21 @@ impl Emulator {
         qemu.option("-device", "virtio-serial-device,max_ports=2");
         qemu.option("-device", &format!("virtserialport,chardev=link,name={PORT_NAME}"));
 
-        let emulator = Self::boot(qemu)?;
+        let emulator = Self::boot(qemu, hardware)?;
         emulator.record(emulator.uart()?, &emulator.host_log);
         Ok((emulator, link))
     }
 
-    fn boot(mut qemu: Invocation) -> Result<Self> {
+    fn boot(mut qemu: Invocation, hardware: &Hardware) -> Result<Self> {
         let uart = qemu.uart("normal")?;
         let monitor_uart = qemu.uart("monitor")?;
-        let (process, messages) = qemu.spawn()?;
+        let anchor = qemu.anchor.take();
+        let Processes { qemu: process, swtpm, messages } = qemu.spawn()?;
         let emulator = Self {
             process,
+            swtpm,
+            identity: hardware.identity.clone(),
+            anchor,
             uart,
             qemu_log: Log::new("emulator", QEMU_SIGNALLED),
             monitor_log: Log::new("monitor", MONITOR_PANIC),
@@ -129,6 +137,11 @@ impl Emulator {
         Ok(self.uart.try_clone()?)
     }
 
+    /// The machine's trust anchor, from its folder. `None` if it has no root of trust.
+    pub fn anchor(&self) -> Option<&Anchor> {
+        self.anchor.as_ref()
+    }
+
     /// What the monitor has logged so far: its last 10,000 lines.
     pub fn monitor_log(&self) -> String {
         self.monitor_log.text()
@@ -137,8 +150,14 @@ impl Emulator {
     /// Waits for the machine to end. Anything but an orderly power-off is an error.
     pub fn wait(&self) -> Result<()> {
         let status = self.process.wait();
+        self.swtpm.iter().for_each(Tethered::end);
         for recorder in self.recorders.lock().unwrap().drain(..) {
             let _ = recorder.join();
+        }
+        if let Some(line) = self.monitor_log().lines().find(|line| line.starts_with(REFUSAL_PREFIX))
+        {
+            let advice = self.identity.as_ref().map(|identity| identity.advice(line));
+            bail!("{line}{}", advice.map_or(String::new(), |advice| format!("\n{advice}")));
         }
         if let Some(line) = self.monitor_log.alarm() {
             bail!("{line}{}", self.monitor_log.quote());
@@ -153,10 +172,10 @@ impl Emulator {
         Ok(())
     }
 
-    /// Pulls the plug, and returns once QEMU is gone.
+    /// Pulls the plug, and returns once QEMU and swtpm are gone.
     pub fn kill(&self) {
-        self.process.kill();
-        self.process.wait();
+        self.process.end();
+        self.swtpm.iter().for_each(Tethered::end);
     }
 
     /// The ends of all logs, to append to a message.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use crate::{Images, Size};
+use crate::{Identity, Images, Size};
 
 /// What to emulate, and with what.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -12,9 +12,11 @@ pub struct Hardware {
     /// The emulator: a path, or a name to look up in `PATH`.
     #[serde(with = "crate::wire::path")]
     pub qemu: PathBuf,
-    /// The flash image that the machine boots from.
+    /// The flash image. With an `identity`, it is the build to sign and install in that machine.
     #[serde(with = "crate::wire::path")]
     pub firmware: PathBuf,
+    /// The machine whose root of trust and TPM to use. With `None` there is neither.
+    pub identity: Option<Identity>,
     /// The number of CPUs.
     pub cpus: u32,
     /// The size of RAM.
@@ -33,11 +35,12 @@ impl Hardware {
     /// The most RAM that the monitor's granule protection table covers.
     pub const MAX_MEMORY: Size = Size::from_mib(64 * 1024);
 
-    /// Our QEMU and our monitor, with one CPU and the default memory.
+    /// Our QEMU and our monitor, with one CPU, the default memory and no root of trust.
     pub fn new(images: &Images) -> Self {
         Self {
             qemu: images.qemu(),
             firmware: images.firmware(),
+            identity: None,
             cpus: 1,
             memory: Self::DEFAULT_MEMORY,
             icount: false,

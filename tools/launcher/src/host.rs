@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Error, Result, anyhow};
 use redoubt_protocol::mux::{Link, Stream};
 
-use crate::{Emulator, Hardware, Images, patience::wait_readable};
+use crate::{Anchor, Emulator, Hardware, Images, patience::wait_readable};
 
 /// How long a host may take to boot, or to answer a request. It takes seconds on a quiet computer.
 pub(crate) const HOST_PATIENCE: Duration = Duration::from_secs(180);
@@ -62,6 +62,10 @@ impl Host {
     /// Waits for the machine to fail, and says how it did.
     pub fn wait(&self) -> Error {
         self.link().map_or_else(|error| error, |link| self.explain(&link.wait()))
+    }
+
+    pub fn anchor(&self) -> Option<Anchor> {
+        self.emulator.anchor().cloned()
     }
 
     pub fn kill(&self) {

@@ -3,6 +3,9 @@
 use std::{env, path::PathBuf};
 
 use anyhow::{Context, Result};
+use redoubt_identity::Build;
+
+use crate::trust;
 
 /// The folder in which `cargo xtask build` leaves QEMU, the monitor, Linux and the root file
 /// systems.
@@ -40,6 +43,11 @@ impl Images {
     /// The flash image that holds the monitor.
     pub fn firmware(&self) -> PathBuf {
         self.folder.join("flash.bin")
+    }
+
+    /// The monitor in that image, for a vendor to sign.
+    pub fn build(&self) -> Result<Build> {
+        trust::read_build(&self.firmware())
     }
 
     /// Linux, for the host and the guest alike.

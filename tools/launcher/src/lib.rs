@@ -48,7 +48,11 @@ mod process;
 mod qemu;
 mod size;
 mod supervisor;
+mod trust;
 mod wire;
+
+pub use redoubt_identity::Anchor;
+pub use redoubt_layout::{HashAlgorithm, Rim};
 
 pub use self::{
     additions::Addition,
@@ -65,4 +69,5 @@ pub use self::{
     prepare::{GuestOptions, PreparedGuest},
     size::Size,
     supervisor::supervise,
+    trust::Identity,
 };

@@ -14,7 +14,7 @@ use redoubt_protocol::{host, message::send, stream::relay};
 use serde::Serialize;
 
 use crate::{
-    Addition, Hardware, Images, MachineFolder, MachineOptions, Needs, Size, additions,
+    Addition, Anchor, Hardware, Images, MachineFolder, MachineOptions, Needs, Size, additions,
     host::{HOST_PATIENCE, Host},
     input, log,
     patience::within,
@@ -38,6 +38,7 @@ pub struct Machine(Arc<Inner>);
 
 struct Inner {
     hardware: Hardware,
+    anchor: Option<Anchor>,
     access: Access,
 }
 
@@ -47,11 +48,12 @@ enum Access {
 }
 
 impl Machine {
-    /// Starts booting a machine that no other process can reach, and that leaves nothing behind.
+    /// Starts booting a copy of the default machine, which no other process can reach, and which
+    /// leaves nothing behind.
     pub fn throwaway(options: &MachineOptions, needs: Needs, images: &Images) -> Result<Self> {
         let hardware = options.hardware(needs, images)?;
-        let access = Access::Own(Box::new(Host::boot(&hardware, images)?));
-        Ok(Self(Arc::new(Inner { hardware, access })))
+        let host = Box::new(Host::boot(&hardware, images)?);
+        Ok(Self(Arc::new(Inner { hardware, anchor: host.anchor(), access: Access::Own(host) })))
     }
 
     /// Joins the machine in `folder`, and starts booting it if it is not up.
@@ -65,8 +67,8 @@ impl Machine {
         images: &Images,
         supervisor: impl Fn() -> Command,
     ) -> Result<Self> {
-        let hardware =
-            options.hardware(Needs { cpus: needs.cpus.max(SHARED_CPUS), ..needs }, images)?;
+        let shared = Needs { cpus: needs.cpus.max(SHARED_CPUS), ..needs };
+        let hardware = options.hardware_of(Some(folder), shared, images)?;
         let boot = Boot { folder: folder.path().to_owned(), hardware, images: images.clone() };
         let started = Instant::now();
         loop {
@@ -78,10 +80,10 @@ impl Machine {
                 },
                 None => ask(spawn_supervisor(supervisor())?, &boot),
             };
-            if let Some(Welcome { boot, hardware }) = answer.map_err(supervisor_error)? {
+            if let Some(Welcome { boot, hardware, anchor }) = answer.map_err(supervisor_error)? {
                 let membership = Mutex::new(membership);
                 let access = Access::Shared { folder: folder.clone(), boot, membership };
-                let machine = Self(Arc::new(Inner { hardware, access }));
+                let machine = Self(Arc::new(Inner { hardware, anchor, access }));
                 options.check_against(needs, &machine.0.hardware)?;
                 return Ok(machine);
             }
@@ -92,6 +94,12 @@ impl Machine {
             );
             thread::sleep(JOIN_PAUSE);
         }
+    }
+
+    /// The machine's trust anchor. It is from this computer's files, never from the host. `None`
+    /// if the machine was booted with another firmware, or with a QEMU that has no root of trust.
+    pub fn anchor(&self) -> Option<&Anchor> {
+        self.0.anchor.as_ref()
     }
 
     /// Returns a stream on which [`redoubt_protocol::command::start`] runs a command on the host.

@@ -19,7 +19,7 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Forward, MachineFolder, Size,
+    Anchor, Forward, MachineFolder, Size,
     guest::{ENDING_PATIENCE, GUEST_PATIENCE},
     host::HOST_PATIENCE,
     machine::{SUPERVISOR_PATIENCE, open_stream},
@@ -126,11 +126,11 @@ impl MachineFolder {
     /// Finds a guest. If it is being started, this waits.
     pub fn guest(&self, name: &str) -> Result<NamedGuest> {
         let watch = self.connect()?.with_context(|| no_such_guest(name, self))?;
-        let (boot, record) = match wire::open(&watch, &Request::Watch(name.to_owned())) {
+        let (boot, anchor, record) = match wire::open(&watch, &Request::Watch(name.to_owned())) {
             Err(error) if wire::has_gone(&error) => return Err(anyhow!(no_such_guest(name, self))),
             found => found?,
         };
-        Ok(NamedGuest { folder: self.clone(), boot, record, watch })
+        Ok(NamedGuest { folder: self.clone(), boot, anchor, record, watch })
     }
 }
 
@@ -138,11 +138,17 @@ impl MachineFolder {
 pub struct NamedGuest {
     folder: MachineFolder,
     boot: BootId,
+    anchor: Option<Anchor>,
     record: GuestRecord,
     watch: UnixStream,
 }
 
 impl NamedGuest {
+    /// The anchor of the guest's machine, as [`Machine::anchor`](crate::Machine::anchor) gives it.
+    pub fn anchor(&self) -> Option<&Anchor> {
+        self.anchor.as_ref()
+    }
+
     /// Returns a stream on which [`redoubt_protocol::command::start`] runs a command in the guest.
     pub fn connect_agent(&self) -> Result<UnixStream> {
         let GuestRecord { name, has_agent, id, .. } = &self.record;

@@ -2,13 +2,14 @@
 
 use std::{
     fmt::Display,
-    path::{Path, PathBuf},
+    path::{self, Path, PathBuf},
     thread,
 };
 
 use anyhow::{Result, bail, ensure};
+use redoubt_identity::Vendor;
 
-use crate::{Hardware, Images, Size};
+use crate::{Hardware, Identity, Images, MachineFolder, Size, trust};
 
 /// What the host's kernel, its programs and the monitor take.
 const HOST_OVERHEAD: Size = Size::from_mib(256);
@@ -17,10 +18,12 @@ const MIB: u64 = 1 << 20;
 /// What the user said about the machine. What is left open is chosen to fit the work.
 #[derive(Clone, Debug, Default)]
 pub struct MachineOptions {
-    /// Another emulator in place of ours.
+    /// Another emulator in place of ours. The machine has a root of trust only if that has one.
     pub qemu: Option<PathBuf>,
-    /// Another flash image in place of ours.
+    /// Another flash image in place of ours. It boots with no root of trust and no TPM.
     pub firmware: Option<PathBuf>,
+    /// Another vendor in place of the user's default one.
+    pub vendor: Option<PathBuf>,
     /// The number of CPUs.
     pub cpus: Option<u32>,
     /// The size of RAM.
@@ -62,8 +65,18 @@ impl Needs {
 }
 
 impl MachineOptions {
-    /// The hardware to boot for `needs`.
+    /// The hardware to boot for `needs`: a throwaway copy of the default machine.
     pub fn hardware(&self, needs: Needs, images: &Images) -> Result<Hardware> {
+        self.hardware_of(None, needs, images)
+    }
+
+    /// As [`Self::hardware`], but with a `folder` it is the machine in there, and no copy.
+    pub fn hardware_of(
+        &self,
+        folder: Option<&MachineFolder>,
+        needs: Needs,
+        images: &Images,
+    ) -> Result<Hardware> {
         // Each emulated CPU slows the boot and every TLB flush, and those beyond this computer's
         // cores add nothing.
         let cores = thread::available_parallelism().map_or(1, usize::from);
@@ -71,6 +84,7 @@ impl MachineOptions {
         let hardware = Hardware {
             qemu: resolve(self.qemu.as_ref().unwrap_or(&images.qemu())),
             firmware: resolve(self.firmware.as_ref().unwrap_or(&images.firmware())),
+            identity: self.identity(folder)?,
             cpus: self.cpus.unwrap_or(needs.cpus.clamp(1, useful_cpus)),
             memory: self
                 .memory
@@ -82,11 +96,31 @@ impl MachineOptions {
         Ok(hardware)
     }
 
+    fn identity(&self, folder: Option<&MachineFolder>) -> Result<Option<Identity>> {
+        if self.firmware.is_some() {
+            return Ok(None);
+        }
+        if let Some(qemu) = &self.qemu
+            && !trust::is_supported_by(&resolve(qemu))?
+        {
+            return Ok(None);
+        }
+        let machine = folder.map(|folder| folder.path().to_owned());
+        Ok(Some(Identity {
+            machine: machine.map_or_else(MachineFolder::default_path, Ok)?,
+            vendor: path::absolute(self.vendor.clone().map_or_else(Vendor::default_path, Ok)?)?,
+            copy: folder.is_none(),
+        }))
+    }
+
     /// Refuses a machine that is up, if it contradicts these options or cannot meet `needs`.
     pub(crate) fn check_against(&self, needs: Needs, up: &Hardware) -> Result<()> {
         let name = |path: &PathBuf| resolve(path).display().to_string();
         agree("QEMU", self.qemu.as_ref().map(name), name(&up.qemu))?;
         agree("firmware", self.firmware.as_ref().map(name), name(&up.firmware))?;
+        if let Some(identity) = &up.identity {
+            agree("vendor", self.vendor.as_ref().map(name), name(&identity.vendor))?;
+        }
         agree("number of CPUs", self.cpus, up.cpus)?;
         agree("memory", self.memory.map(whole_mebibytes), up.memory)?;
         ensure!(up.icount || !self.icount, "the machine is already up, and without --icount");

@@ -3,8 +3,10 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result};
-use redoubt_layout::{self as layout, BootPlan, Devices, Kernel, MAX_KERNEL_SIZE};
-use redoubt_protocol::host::{GuestSpec, HashAlgorithm, RealmSpec};
+use redoubt_layout::{
+    self as layout, BootPlan, Devices, HashAlgorithm, Kernel, MAX_KERNEL_SIZE, Rim,
+};
+use redoubt_protocol::host::{self, GuestSpec, RealmSpec};
 
 use crate::{
     Addition, Forward, Images, Needs, Size, additions, disk::Disk, forward::Port, input,
@@ -21,6 +23,8 @@ const PERSONALIZATION: [u8; 64] = [0; 64];
 pub struct GuestOptions {
     /// Whether it is a realm, and not an ordinary VM.
     pub realm: bool,
+    /// The algorithm of a realm's measurements.
+    pub hash: HashAlgorithm,
     /// How many CPUs it has.
     pub cpus: u32,
     /// The size of its RAM.
@@ -44,6 +48,7 @@ impl Default for GuestOptions {
     fn default() -> Self {
         Self {
             realm: true,
+            hash: HashAlgorithm::Sha256,
             cpus: 1,
             memory: Size::from_mib(256),
             kernel: None,
@@ -56,11 +61,20 @@ impl Default for GuestOptions {
     }
 }
 
+impl GuestOptions {
+    /// What [`PreparedGuest::rim`] would be. The disks and ports are left alone, so they may be in
+    /// use.
+    pub fn rim(&self, images: &Images) -> Result<Option<Rim>> {
+        Ok(PreparedGuest::without_disks_and_ports(self, images)?.rim)
+    }
+}
+
 /// A guest whose files are read and checked, whose disks are locked and whose ports are bound.
 pub struct PreparedGuest {
     pub(crate) spec: GuestSpec,
     pub(crate) kernel: Kernel,
     pub(crate) initrd: Vec<u8>,
+    pub(crate) rim: Option<Rim>,
     pub(crate) has_agent: bool,
     pub(crate) disks: Vec<Disk>,
     pub(crate) forwards: Vec<Forward>,
@@ -70,6 +84,13 @@ pub struct PreparedGuest {
 impl PreparedGuest {
     /// Refuses whatever can be known to fail without booting.
     pub fn new(options: &GuestOptions, images: &Images) -> Result<Self> {
+        let guest = Self::without_disks_and_ports(options, images)?;
+        let disks = options.disks.iter().map(|path| Disk::open(path)).collect::<Result<_>>()?;
+        let ports = options.forwards.iter().copied().map(Port::bind).collect::<Result<_>>()?;
+        Ok(Self { disks, ports, ..guest })
+    }
+
+    fn without_disks_and_ports(options: &GuestOptions, images: &Images) -> Result<Self> {
         let path = options.kernel.clone().unwrap_or_else(|| images.kernel());
         let kernel = input::read("kernel", &path, Size::from_bytes(MAX_KERNEL_SIZE))?;
         let kernel = Kernel::unpack(kernel)
@@ -85,28 +106,34 @@ impl PreparedGuest {
             cpus: options.cpus,
             memory: whole_mebibytes(options.memory).bytes(),
             append: append.join(" "),
-            // Another kernel may lack the driver, or have it as a module.
-            virtio_console: options.kernel.is_none(),
+            // Another kernel may lack the driver, and the driver drops input that comes early.
+            virtio_console: has_agent && options.kernel.is_none(),
             disks: Vec::new(),
             realm: options.realm.then_some(RealmSpec {
-                hash: HashAlgorithm::Sha256,
+                hash: match options.hash {
+                    HashAlgorithm::Sha256 => host::HashAlgorithm::Sha256,
+                    HashAlgorithm::Sha512 => host::HashAlgorithm::Sha512,
+                },
                 personalization: PERSONALIZATION,
             }),
         };
 
-        let disks = options.disks.iter().map(|path| Disk::open(path)).collect::<Result<_>>()?;
-        let forwards = options.forwards.clone();
-        let ports = forwards.iter().map(|&forward| Port::bind(forward)).collect::<Result<_>>()?;
-        let mut this = Self { spec, kernel, initrd, has_agent, disks, forwards, ports };
-        this.check_layout()?;
+        let (disks, forwards, ports) = (Vec::new(), options.forwards.clone(), Vec::new());
+        let mut this = Self { spec, kernel, initrd, rim: None, has_agent, disks, forwards, ports };
+        this.plan(options)?;
         if !options.additions.is_empty() {
             let archive = additions::pack(&options.additions, &this.initrd, this.room_for_files())?;
             // Linux takes archives one after another, each on a four-byte boundary.
             this.initrd.resize(this.initrd.len().next_multiple_of(4), 0);
             this.initrd.extend(archive);
-            this.check_layout()?;
         }
+        this.rim = this.plan(options)?.rim();
         Ok(this)
+    }
+
+    /// The initial measurement that the realm will have, or `None` for an ordinary VM.
+    pub fn rim(&self) -> Option<Rim> {
+        self.rim
     }
 
     /// What the guest asks of its host, which also keeps a copy of its files while it starts.
@@ -120,9 +147,10 @@ impl PreparedGuest {
         }
     }
 
-    fn check_layout(&self) -> Result<()> {
+    /// The plan that the VMM will make of this guest.
+    fn plan(&self, options: &GuestOptions) -> Result<BootPlan<'_>> {
         let spec = &self.spec;
-        BootPlan::new(&layout::Guest {
+        Ok(BootPlan::new(&layout::Guest {
             kernel: &self.kernel,
             initrd: Some(&self.initrd),
             append: &spec.append,
@@ -132,14 +160,13 @@ impl PreparedGuest {
                 virtio_console: spec.virtio_console,
                 vsock: true,
                 network: true,
-                disks: self.disks.len(),
+                disks: options.disks.len(),
             },
             realm: spec.realm.as_ref().map(|realm| layout::Realm {
-                hash: layout::HashAlgorithm::Sha256,
+                hash: options.hash,
                 personalization: realm.personalization,
             }),
-        })?;
-        Ok(())
+        })?)
     }
 
     /// The root file system may fill half of what is free while the initrd is still in memory. So

@@ -1,20 +1,62 @@
 //! A child process that cannot outlive this one.
 
 use std::{
-    io,
-    os::{fd::OwnedFd, unix::process::CommandExt},
-    process::{Command, ExitStatus},
+    ffi::OsStr,
+    fs::File,
+    io::{self, Write},
+    os::{
+        fd::{AsRawFd, OwnedFd},
+        unix::{net::UnixStream, process::CommandExt},
+    },
+    process::{Command, ExitStatus, Stdio},
     sync::{Arc, Condvar, Mutex, mpsc},
     thread,
 };
 
 use rustix::{
+    fs::{MemfdFlags, memfd_create},
     io::{Errno, FdFlags, fcntl_setfd, retry_on_intr},
     process::{
         Pid, Signal, WaitId, WaitIdOptions, getpid, getppid, kill_process_group,
         set_parent_process_death_signal, waitid,
     },
 };
+
+/// A child that is yet to start.
+///
+/// Every file and socket reaches it as an inherited descriptor. So no user's path meets its option
+/// syntax, and nothing is created that would have to be removed.
+pub(crate) struct Launch {
+    pub command: Command,
+    files: Vec<OwnedFd>,
+}
+
+impl Launch {
+    pub fn new(program: impl AsRef<OsStr>) -> Self {
+        Self { command: Command::new(program), files: Vec::new() }
+    }
+
+    /// Returns the path under which the child finds `file`. Its number stays the same.
+    pub fn inherit(&mut self, file: OwnedFd) -> String {
+        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
+        self.files.push(file);
+        path
+    }
+
+    /// Returns the path under which the child finds `content`, in a file that is only in memory.
+    pub fn file(&mut self, content: &[u8]) -> io::Result<String> {
+        let mut file = File::from(memfd_create("redoubt", MemfdFlags::CLOEXEC)?);
+        file.write_all(content)?;
+        Ok(self.inherit(file.into()))
+    }
+
+    /// Starts the child, with all that it prints going to `messages`.
+    pub fn spawn(mut self, messages: UnixStream) -> io::Result<Tethered> {
+        let messages = OwnedFd::from(messages);
+        self.command.stdin(Stdio::null()).stdout(messages.try_clone()?).stderr(messages);
+        Tethered::spawn(self.command, self.files)
+    }
+}
 
 /// A child in a process group of its own, which the kernel kills if this process dies. Clones
 /// refer to the same child.
@@ -26,7 +68,7 @@ pub(crate) struct Tethered {
 
 impl Tethered {
     /// Starts `command`, which inherits `files` under their present numbers.
-    pub fn spawn(mut command: Command, files: Vec<OwnedFd>) -> io::Result<Self> {
+    fn spawn(mut command: Command, files: Vec<OwnedFd>) -> io::Result<Self> {
         let parent = getpid();
         let tether = move || {
             set_parent_process_death_signal(Some(Signal::KILL))?;
@@ -70,6 +112,12 @@ impl Tethered {
         if status.is_none() {
             let _ = kill_process_group(self.group, Signal::KILL);
         }
+    }
+
+    /// As [`Self::kill`], but returns only once the child is gone.
+    pub fn end(&self) {
+        self.kill();
+        self.wait();
     }
 
     pub fn wait(&self) -> ExitStatus {

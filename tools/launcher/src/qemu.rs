@@ -1,41 +1,45 @@
 //! QEMU's command line: the platform contract, spelled out.
 
 use std::{
-    fs::File,
-    io::{self, Write},
-    os::{
-        fd::{AsRawFd, OwnedFd},
-        unix::net::UnixStream,
-    },
-    process::{Command, Stdio},
+    io,
+    os::{fd::AsRawFd, unix::net::UnixStream},
 };
 
 use anyhow::{Context, Result};
-use rustix::fs::{MemfdFlags, memfd_create};
+use redoubt_identity::Anchor;
 
-use crate::{Hardware, Size, input, process::Tethered};
+use crate::{
+    Hardware, Size, input,
+    process::{Launch, Tethered},
+};
 
 /// Where the firmware enters the normal world.
 pub(crate) const PAYLOAD_ADDRESS: u64 = 0x6000_0000;
 /// From there to the end of the RAM that the contract gives the normal world.
 pub(crate) const PAYLOAD_ROOM: Size = Size::from_mib(256);
-const FLASH_SIZE: Size = Size::from_mib(64);
+pub(crate) const FLASH_SIZE: Size = Size::from_mib(64);
 
-/// A QEMU that is yet to start.
-///
-/// Every file and socket reaches it as an inherited descriptor. So no user's path meets QEMU's
-/// option syntax, and nothing is created that would have to be removed.
+/// A QEMU that is yet to start, and its swtpm.
 pub(crate) struct Invocation {
-    command: Command,
-    files: Vec<OwnedFd>,
+    pub launch: Launch,
+    /// That of the machine, if it has a root of trust.
+    pub anchor: Option<Anchor>,
+    swtpm: Option<Launch>,
+}
+
+/// A QEMU that has started, and its swtpm.
+pub(crate) struct Processes {
+    pub qemu: Tethered,
+    pub swtpm: Option<Tethered>,
+    /// What they print themselves.
+    pub messages: UnixStream,
 }
 
 impl Invocation {
     pub fn new(hardware: &Hardware) -> Result<Self> {
         hardware.check()?;
-        let firmware = input::read("firmware", &hardware.firmware, FLASH_SIZE)?;
-        let mut this = Self { command: Command::new(&hardware.qemu), files: Vec::new() };
-        this.command.args(["-nodefaults", "-no-user-config"]);
+        let mut this = Self { launch: Launch::new(&hardware.qemu), anchor: None, swtpm: None };
+        this.launch.command.args(["-nodefaults", "-no-user-config"]);
         this.option("-display", "none");
         this.option("-M", "virt,secure=on,virtualization=on,gic-version=3");
         this.option("-cpu", "max,x-rme=on,sme=off,pauth-impdef=on");
@@ -44,22 +48,25 @@ impl Invocation {
         if hardware.icount {
             this.option("-icount", "shift=0,sleep=off");
         }
-        let flash = this.file(&firmware)?;
-        this.option("-bios", &flash);
+        match &hardware.identity {
+            Some(identity) => {
+                let (anchor, swtpm) = identity.attach(&mut this, &hardware.firmware)?;
+                (this.anchor, this.swtpm) = (Some(anchor), Some(swtpm));
+            }
+            None => this.flash(&input::read("firmware", &hardware.firmware, FLASH_SIZE)?)?,
+        }
         Ok(this)
     }
 
     pub fn option(&mut self, name: &str, value: &str) {
-        self.command.args([name, value]);
+        self.launch.command.args([name, value]);
     }
 
-    /// Returns the path under which QEMU finds `content`.
-    pub fn file(&mut self, content: &[u8]) -> io::Result<String> {
-        let mut file = File::from(memfd_create("redoubt", MemfdFlags::CLOEXEC)?);
-        file.write_all(content)?;
-        let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        self.files.push(file.into());
-        Ok(path)
+    /// Gives the board its flash.
+    pub fn flash(&mut self, content: &[u8]) -> io::Result<()> {
+        let path = self.launch.file(content)?;
+        self.option("-bios", &path);
+        Ok(())
     }
 
     /// Puts the file at `path` into RAM at every reset.
@@ -71,7 +78,7 @@ impl Invocation {
     pub fn channel(&mut self, id: &str) -> io::Result<UnixStream> {
         let (ours, theirs) = UnixStream::pair()?;
         self.option("-chardev", &format!("socket,id={id},fd={}", theirs.as_raw_fd()));
-        self.files.push(theirs.into());
+        self.launch.inherit(theirs.into());
         Ok(ours)
     }
 
@@ -81,12 +88,13 @@ impl Invocation {
         self.channel(id)
     }
 
-    /// Starts QEMU. Also returns what it prints itself.
-    pub fn spawn(mut self) -> Result<(Tethered, UnixStream)> {
+    pub fn spawn(self) -> Result<Processes> {
         let (messages, theirs) = UnixStream::pair()?;
-        let theirs = OwnedFd::from(theirs);
-        self.command.stdin(Stdio::null()).stdout(theirs.try_clone()?).stderr(theirs);
-        let failure = format!("cannot start QEMU ({})", self.command.get_program().display());
-        Ok((Tethered::spawn(self.command, self.files).context(failure)?, messages))
+        let swtpm = self.swtpm.map(|swtpm| swtpm.spawn(theirs.try_clone()?)).transpose();
+        let swtpm = swtpm.context("cannot start swtpm (install the package of that name)")?;
+        let failure =
+            format!("cannot start QEMU ({})", self.launch.command.get_program().display());
+        let qemu = self.launch.spawn(theirs).inspect_err(|_| swtpm.iter().for_each(Tethered::end));
+        Ok(Processes { qemu: qemu.context(failure)?, swtpm, messages })
     }
 }

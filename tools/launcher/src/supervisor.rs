@@ -162,7 +162,7 @@ impl Supervisor {
         let guest = state.guests.get_mut(name).with_context(|| no_such_guest(name, &self.folder));
         match guest {
             Ok(guest) => {
-                reply(&client, Ok((self.boot, &guest.record)))?;
+                reply(&client, Ok((self.boot, self.host.anchor(), &guest.record)))?;
                 // Watchers send nothing, so one that can be read from has gone.
                 guest.watchers.retain(|watcher| wait_readable(watcher, Duration::ZERO).is_err());
                 guest.watchers.push(client);
@@ -181,7 +181,11 @@ impl Supervisor {
     }
 
     fn serve_member(&self, client: UnixStream, member: Option<MemberId>) {
-        let welcome = member.map(|_| Welcome { boot: self.boot, hardware: self.hardware.clone() });
+        let welcome = member.map(|_| Welcome {
+            boot: self.boot,
+            hardware: self.hardware.clone(),
+            anchor: self.host.anchor(),
+        });
         // A member that has gone is noticed below.
         let _ = reply(&client, Ok(welcome));
         let Some(member) = member else { return };

@@ -7,7 +7,7 @@ use std::{io, os::unix::net::UnixStream, path::PathBuf};
 use redoubt_protocol::message::{receive, send, send_first};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{GuestRecord, Hardware, Images};
+use crate::{Anchor, GuestRecord, Hardware, Images};
 
 /// Tells one boot of a machine from the next, in which the same guest numbers are used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,8 +32,8 @@ pub enum Request {
     Stream(BootId),
     /// The answer is every [`GuestRecord`].
     List,
-    /// The answer is the [`BootId`] and the record of the guest with this name, once it has
-    /// started. When it has ended, a [`Farewell`] follows.
+    /// The answer is the [`BootId`], the machine's anchor and the record of the guest with this
+    /// name, once it has started. When it has ended, a [`Farewell`] follows.
     Watch(String),
 }
 
@@ -41,6 +41,7 @@ pub enum Request {
 pub struct Welcome {
     pub boot: BootId,
     pub hardware: Hardware,
+    pub anchor: Option<Anchor>,
 }
 
 /// How a guest ended.

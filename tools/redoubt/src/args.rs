@@ -2,23 +2,25 @@
 
 use std::{ffi::OsString, path::PathBuf, time::Duration};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{
     Args, Parser, Subcommand, ValueHint,
     builder::{OsStringValueParser, TypedValueParser},
 };
+use redoubt_identity::{Owner, Vendor};
 use redoubt_launcher::{
-    Addition, Forward, GuestOptions, GuestRecord, MachineFolder, MachineOptions, Size,
+    Addition, Forward, GuestOptions, GuestRecord, HashAlgorithm, MachineFolder, MachineOptions,
+    Size,
 };
 
-use crate::demo::Demo;
+use crate::{demo::Demo, verify::Verify};
 
 const STATUSES: &str = "\
 Exit status: the command's own; 124 after a time-out; 125 if Redoubt fails or refuses;
 126 or 127 if the command cannot be run or found.";
 
 /// Options that only a guest has.
-const GUEST_ONLY: [&str; 6] = ["normal", "disk", "forward", "kernel", "initrd", "append"];
+const GUEST_ONLY: [&str; 7] = ["normal", "hash", "disk", "forward", "kernel", "initrd", "append"];
 
 /// Runs Linux guests in Arm CCA realms, on an emulated machine.
 #[derive(Debug, Parser)]
@@ -52,6 +54,8 @@ pub enum Verb {
     Ps {
         #[command(flatten)]
         machine: MachineChoice,
+        #[command(flatten)]
+        _identity: IdentityArgs,
     },
     /// End a guest. The machine powers off with its last one
     Stop {
@@ -60,7 +64,25 @@ pub enum Verb {
         name: String,
         #[command(flatten)]
         machine: MachineChoice,
+        #[command(flatten)]
+        _identity: IdentityArgs,
     },
+    /// Print the initial measurement that `run` with these options would have
+    #[command(override_usage = "redoubt measure [OPTIONS] [-- COMMAND...]")]
+    Measure(Run),
+    /// Check an attestation token, and print its claims
+    #[command(after_help = "Exit status: 0 if every check passes, and otherwise 125.")]
+    Verify(Verify),
+    /// Print a machine's trust anchor, as JSON for a verifier
+    Anchors {
+        #[command(flatten)]
+        machine: MachineChoice,
+        #[command(flatten)]
+        identity: IdentityArgs,
+    },
+    /// Make or repair a machine
+    #[command(subcommand)]
+    Machine(MachineVerb),
     /// Show what Redoubt can do. With no name, list the demos
     Demo {
         /// The demo to run
@@ -69,6 +91,29 @@ pub enum Verb {
     /// Be the background process that runs a shared machine.
     #[command(hide = true)]
     Supervise,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum MachineVerb {
+    /// Make a machine without booting it
+    Create {
+        /// Its folder, which is missing or empty
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        /// Let it boot any firmware. Verifiers then refuse its tokens
+        #[arg(long)]
+        no_secure_boot: bool,
+        #[command(flatten)]
+        identity: IdentityArgs,
+    },
+    /// Sign the monitor and install it, whatever the machine's flash holds
+    Reflash {
+        /// The machine's folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+        #[command(flatten)]
+        identity: IdentityArgs,
+    },
 }
 
 #[derive(Debug, Args)]
@@ -83,7 +128,7 @@ pub struct Run {
     #[arg(long, value_name = "FILE", conflicts_with_all = GUEST_ONLY)]
     #[arg(conflicts_with_all = ["on_host", "add", "command"])]
     pub payload: Option<PathBuf>,
-    /// Join or boot the machine in this folder [default: a throwaway machine]
+    /// Join or boot the machine in this folder [default: a throwaway copy of the default one]
     #[arg(long, value_name = "DIR")]
     pub machine: Option<PathBuf>,
     /// End everything after this long, boot included, with status 124
@@ -93,6 +138,8 @@ pub struct Run {
     pub guest: GuestArgs,
     #[command(flatten)]
     pub hardware: HardwareArgs,
+    #[command(flatten)]
+    pub identity: IdentityArgs,
 }
 
 #[derive(Debug, Args)]
@@ -109,6 +156,8 @@ pub struct Start {
     pub guest: GuestArgs,
     #[command(flatten)]
     pub hardware: HardwareArgs,
+    #[command(flatten)]
+    pub identity: IdentityArgs,
 }
 
 #[derive(Debug, Args)]
@@ -124,6 +173,30 @@ pub struct Exec {
     /// Kill the command after this long, with status 124
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_hyphen_values = true)]
     pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub identity: IdentityArgs,
+}
+
+/// Every verb on a machine takes both, so that a script can give them all the same options.
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Identity", about = None, long_about = None)]
+pub struct IdentityArgs {
+    /// The vendor, who makes machines and signs firmware [default: $XDG_DATA_HOME/redoubt/vendor]
+    #[arg(long, value_name = "DIR")]
+    vendor: Option<PathBuf>,
+    /// The key of the realm's owner [default: $XDG_DATA_HOME/redoubt/owner.key]
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+}
+
+impl IdentityArgs {
+    pub fn vendor(&self) -> Result<Vendor> {
+        Vendor::open(self.vendor.as_deref())
+    }
+
+    pub fn owner(&self) -> Result<Owner> {
+        Owner::open(self.key.as_deref())
+    }
 }
 
 #[derive(Debug, Args)]
@@ -145,6 +218,9 @@ pub struct GuestArgs {
     /// Run the same guest as an ordinary VM, whose memory the host can read
     #[arg(long)]
     normal: bool,
+    /// The algorithm of the realm's measurements [default: sha256]
+    #[arg(long, value_name = "sha256|sha512", value_parser = hash, conflicts_with = "normal")]
+    hash: Option<HashAlgorithm>,
     /// The guest's CPUs, 1 to 8 [default: 1]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     cpus: Option<u32>,
@@ -177,6 +253,7 @@ impl GuestArgs {
         let default = GuestOptions::default();
         GuestOptions {
             realm: !self.normal,
+            hash: self.hash.unwrap_or(default.hash),
             cpus: self.cpus.unwrap_or(default.cpus),
             memory: self.memory.unwrap_or(default.memory),
             kernel: self.kernel.clone(),
@@ -198,7 +275,7 @@ pub struct HardwareArgs {
     /// The machine's memory [default: 2G, or more if the guest needs it]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     host_memory: Option<Size>,
-    /// Boot this flash image in place of Redoubt's monitor
+    /// Boot this flash image in place of Redoubt's monitor, with no root of trust
     #[arg(long, value_name = "FILE")]
     firmware: Option<PathBuf>,
     /// Use this qemu-system-aarch64
@@ -210,10 +287,11 @@ pub struct HardwareArgs {
 }
 
 impl HardwareArgs {
-    pub fn options(&self) -> MachineOptions {
+    pub fn options(&self, identity: &IdentityArgs) -> MachineOptions {
         MachineOptions {
             qemu: self.qemu.clone(),
             firmware: self.firmware.clone(),
+            vendor: identity.vendor.clone(),
             cpus: self.host_cpus,
             memory: self.host_memory,
             icount: self.icount,
@@ -224,7 +302,7 @@ impl HardwareArgs {
 impl Run {
     /// With no guest to size, `--cpus` and `--memory` size the machine.
     pub fn guestless_options(&self) -> Result<MachineOptions> {
-        let options = self.hardware.options();
+        let options = self.hardware.options(&self.identity);
         Ok(MachineOptions {
             cpus: either("cpus", self.guest.cpus, options.cpus)?,
             memory: either("memory", self.guest.memory, options.memory)?,
@@ -243,6 +321,14 @@ fn either<T: PartialEq>(option: &str, plain: Option<T>, host: Option<T>) -> Resu
 
 fn name(text: &str) -> Result<String> {
     GuestRecord::check_name(text).map(|()| text.to_owned())
+}
+
+fn hash(text: &str) -> Result<HashAlgorithm> {
+    match text.to_ascii_lowercase().as_str() {
+        "sha256" | "sha-256" => Ok(HashAlgorithm::Sha256),
+        "sha512" | "sha-512" => Ok(HashAlgorithm::Sha512),
+        _ => bail!("it takes sha256 or sha512"),
+    }
 }
 
 fn seconds(text: &str) -> Result<Duration> {

@@ -3,6 +3,8 @@
 mod args;
 mod background;
 mod demo;
+mod machine;
+mod measure;
 mod named;
 mod progress;
 mod run;
@@ -10,6 +12,7 @@ mod scope;
 mod session;
 mod stdio;
 mod terminal;
+mod verify;
 
 use std::process;
 
@@ -33,8 +36,14 @@ fn main() {
         }
         Verb::Start(args) => scope::enter(args.timeout, background::start_keeper),
         Verb::Exec(args) => scope::enter(args.timeout, move |_| named::exec(&args)),
-        Verb::Ps { machine } => scope::enter(None, move |_| named::ps(&machine)),
-        Verb::Stop { name, machine } => scope::enter(None, move |_| named::stop(&name, &machine)),
+        Verb::Ps { machine, .. } => scope::enter(None, move |_| named::ps(&machine)),
+        Verb::Stop { name, machine, .. } => scope::enter(None, move |_| named::stop(&name, &machine)),
+        Verb::Measure(args) => scope::enter(args.timeout, move |_| measure::measure(&args)),
+        Verb::Verify(args) => scope::enter(None, move |_| verify::verify(&args)),
+        Verb::Anchors { machine, identity } => {
+            scope::enter(None, move |_| machine::anchors(&machine, &identity))
+        }
+        Verb::Machine(verb) => scope::enter(None, move |_| machine::manage(&verb)),
         Verb::Demo { name } => scope::enter(None, move |scope| demo::run(scope, name)),
         Verb::Supervise => scope::finish(background::supervise().map(|()| 0)),
     }

@@ -20,7 +20,7 @@ pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
     let guest = keeper.release_after(scope, || {
         let images = Images::from_env()?;
         let prepared = PreparedGuest::new(&args.guest.options(), &images)?;
-        let (folder, options) = (args.machine.path()?, args.hardware.options());
+        let (folder, options) = (args.machine.path()?, args.hardware.options(&args.identity));
         let machine = run::get_machine(scope, Some(&folder), &options, prepared.needs(), &images)?;
         let guest = run::start_guest(scope, prepared, &machine, &args.name, None)?;
         if args.guest.initrd.is_none() {

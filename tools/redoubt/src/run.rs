@@ -24,13 +24,15 @@ pub fn run(scope: &Scope, args: &Run) -> Result<u8> {
 }
 
 fn run_payload(scope: &Scope, args: &Run, images: &Images, payload: &Path) -> Result<u8> {
-    let hardware = args.guestless_options()?.hardware(Needs::default(), images)?;
-    let claim = |path: &Path| {
-        MachineFolder::create(path)?.claim()?.with_context(|| {
-            format!("the machine {} is already up, so it cannot boot a payload", path.display())
-        })
+    let options = args.guestless_options()?;
+    let folder = args.machine.as_deref().map(MachineFolder::create).transpose()?;
+    let hardware = options.hardware_of(folder.as_ref(), Needs::default(), images)?;
+    let claim = |folder: MachineFolder| {
+        let path = folder.path().display();
+        let up = || format!("the machine {path} is already up, so it cannot boot a payload");
+        folder.claim()?.with_context(up)
     };
-    let claim = args.machine.as_deref().map(claim).transpose()?;
+    let claim = folder.map(claim).transpose()?;
     let emulator = Arc::new(Emulator::boot_payload(&hardware, payload)?);
     let running = Arc::clone(&emulator);
     scope.defer(move || {
@@ -56,7 +58,7 @@ fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
         "with --initrd the guest has no agent, so it cannot be given a command"
     );
     let prepared = PreparedGuest::new(&args.guest.options(), images)?;
-    let options = args.hardware.options();
+    let options = args.hardware.options(&args.identity);
     let machine = get_machine(scope, args.machine.as_deref(), &options, prepared.needs(), images)?;
     let name = format!("run-{}", process::id());
 

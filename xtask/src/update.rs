@@ -1,0 +1,61 @@
+//! A firmware update for the tests: the monitor, built from a copy of its source with a changed `hal`.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+
+use crate::checkout::Checkout;
+use crate::{files, parts, qemu, rust};
+
+/// Every stage links `hal`, so this changes them all.
+const CHANGE: &str = "\n#[used]\nstatic UPDATED: [u8; 24] = *b\"this hal has been edited\";\n";
+const CHANGED_FILE: &str = "hal/src/lib.rs";
+
+/// Fills `updated` in the folder of images: the same images, but for the flash.
+pub fn build(checkout: &Checkout) -> Result<()> {
+    let step = checkout.step("updated-monitor", "building an updated monitor")?;
+    let target = checkout.target.join("updated");
+    let copy = Checkout { root: target.join("source"), target, ..checkout.clone() };
+    for path in ["Cargo.lock", "abi", "hal", "monitor"] {
+        mirror(&checkout.root.join(path), &copy.root.join(path))?;
+    }
+    let manifest = files::read_text(&checkout.root.join("Cargo.toml"))?;
+    let manifest = monitor_only(&manifest).context("Cargo.toml has an unexpected form")?;
+    files::write(&copy.root.join("Cargo.toml"), manifest)?;
+
+    // The checkout's own build folder has the dependencies' objects already.
+    let mut cargo = rust::BARE_METAL.builder(&copy, &parts::STAGES)?;
+    step.run(cargo.env("CARGO_BUILD_BUILD_DIR", &checkout.target))?;
+
+    let images = checkout.images().join("updated");
+    for name in [qemu::PROGRAM, "Image", "host.cpio", "guest.cpio", "bare.bin"] {
+        files::link(&Path::new("..").join(name), &images.join(name))?;
+    }
+    files::write(&images.join("flash.bin"), parts::flash(&step, &rust::BARE_METAL.output(&copy))?)
+}
+
+/// The manifest of the copy. Another version keeps its objects apart from those of the original.
+fn monitor_only(manifest: &str) -> Option<String> {
+    let (_, rest) = manifest.split_once("[workspace.package]\nversion = ")?;
+    let (_, rest) = rest.split_once('\n')?;
+    Some(format!(
+        "[workspace]\nresolver = \"3\"\nmembers = [\"monitor/*\"]\n\
+         [workspace.package]\nversion = \"0.0.0-updated\"\n{rest}"
+    ))
+}
+
+/// Files that are the same already keep their times, so Cargo does not build them again.
+fn mirror(from: &Path, to: &Path) -> Result<()> {
+    if !from.is_dir() {
+        let change = if from.ends_with(CHANGED_FILE) { CHANGE } else { "" };
+        return files::write(to, [&files::read(from)?, change.as_bytes()].concat());
+    }
+    for entry in fs::read_dir(to).into_iter().flatten().flatten() {
+        if !from.join(entry.file_name()).exists() {
+            files::remove(&entry.path())?;
+        }
+    }
+    let entries = fs::read_dir(from).with_context(|| format!("cannot list {}", from.display()))?;
+    entries.flatten().try_for_each(|entry| mirror(&entry.path(), &to.join(entry.file_name())))
+}
