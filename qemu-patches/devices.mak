@@ -1,6 +1,7 @@
 # The devices that QEMU is built with. A change to this list rebuilds most of QEMU.
 CONFIG_ARM_VIRT=y
 CONFIG_GENERIC_LOADER=y
+CONFIG_TPM_EMULATOR=y
 CONFIG_TPM_TIS_SYSBUS=y
 CONFIG_VIRTIO_BLK=y
 CONFIG_VIRTIO_RNG=y
