@@ -27,7 +27,7 @@ pub fn receive<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<T> {
     let length = u32::from_le_bytes(read_array(stream)?) as usize;
     check_length(length)?;
     let mut encoded = vec![0; length];
-    stream.read_exact(&mut encoded).map_err(explain_end)?;
+    read_exact(stream, &mut encoded)?;
     match postcard::take_from_bytes(&encoded) {
         Ok((message, [])) => Ok(message),
         Ok(_) => Err(invalid("a message has bytes after its end")),
@@ -61,7 +61,7 @@ pub fn receive_reply<T: DeserializeOwned>(stream: &mut impl Read) -> io::Result<
 }
 
 /// Makes a peer's text safe to show on a terminal: short, and without control characters.
-pub(crate) fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     const MAX_CHARACTERS: usize = 2000;
     text.chars()
         .take(MAX_CHARACTERS)
@@ -82,9 +82,10 @@ pub(crate) fn check_version(version: u8) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn read_array<const N: usize>(stream: &mut impl Read) -> io::Result<[u8; N]> {
+/// As [`read_exact`], into a new array.
+pub fn read_array<const N: usize>(stream: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
-    stream.read_exact(&mut bytes).map_err(explain_end)?;
+    read_exact(stream, &mut bytes)?;
     Ok(bytes)
 }
 
@@ -108,9 +109,10 @@ fn check_length(length: usize) -> io::Result<()> {
     Ok(())
 }
 
-fn explain_end(error: io::Error) -> io::Error {
-    match error.kind() {
+/// As [`Read::read_exact`], but the error at an early end is fit for people.
+pub fn read_exact(stream: &mut impl Read, buffer: &mut [u8]) -> io::Result<()> {
+    stream.read_exact(buffer).map_err(|error| match error.kind() {
         ErrorKind::UnexpectedEof => io::Error::new(error.kind(), "the peer closed the connection"),
         _ => error,
-    }
+    })
 }

@@ -1,0 +1,83 @@
+//! The agent's side.
+
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Read, Write};
+
+use ed25519_dalek::{Signature, VerifyingKey};
+use redoubt_abi::ultra::{Approval, OwnerKey};
+use redoubt_protocol::message::{receive, send_reply};
+use serde_bytes::{ByteArray, ByteBuf};
+
+use crate::record::{receive_handshake, send_handshake, split};
+use crate::{AgentKey, Challenge, Credentials, Purpose, Reader, Writer};
+use crate::{fault, noise, opening_statement};
+
+/// An agent's X25519 key. It lasts as long as the guest.
+pub struct KeyPair {
+    /// The half that a token vouches for.
+    pub public: AgentKey,
+    /// The half that never leaves the guest.
+    pub private: [u8; 32],
+}
+
+impl KeyPair {
+    /// Makes a new key from the kernel's randomness.
+    pub fn generate() -> io::Result<Self> {
+        let pair = noise()?.generate_keypair().map_err(fault)?;
+        let array = |half: &[u8]| half.try_into().map_err(|_| fault(snow::Error::Dh));
+        Ok(Self { public: array(&pair.public)?, private: array(&pair.private)? })
+    }
+}
+
+/// What an agent knows of itself. Its errors go to whoever asks, the host included.
+pub trait Identity {
+    /// Its key.
+    fn key(&self) -> &KeyPair;
+    /// The token that vouches for that key.
+    fn token(&self, challenge: &Challenge) -> Result<Vec<u8>, String>;
+    /// Refuses all but the key that it obeys.
+    fn check_owner(&self, owner: &OwnerKey) -> Result<(), String>;
+}
+
+/// A channel whose other end is the owner.
+pub struct Session<R, W> {
+    /// What the owner wants.
+    pub purpose: Purpose,
+    /// The owner's approval of this guest, which only an attested realm gets.
+    pub approval: Option<Approval>,
+    /// From the owner.
+    pub reader: Reader<R>,
+    /// To the owner.
+    pub writer: Writer<W>,
+}
+
+/// Answers a handshake. It fails unless the peer then proves to be the owner.
+pub fn accept<R: Read, W: Write>(
+    mut reader: R,
+    mut writer: W,
+    identity: &impl Identity,
+) -> io::Result<Session<R, W>> {
+    let builder = noise()?.local_private_key(&identity.key().private);
+    let mut handshake = builder.and_then(snow::Builder::build_responder).map_err(fault)?;
+    let challenge: Option<ByteArray<64>> = receive_handshake(&mut reader, &mut handshake)?;
+    let token = match challenge {
+        Some(challenge) => identity.token(&challenge).map(ByteBuf::from),
+        None => Err("none was asked for".to_owned()),
+    };
+    send_handshake(&mut writer, &mut handshake, &token)?;
+
+    let statement = opening_statement(handshake.get_handshake_hash());
+    let (mut reader, mut writer) = split(handshake, reader, writer)?;
+    let Credentials { owner, signature, approval, purpose } = receive(&mut reader)?;
+    let verdict = identity.check_owner(&owner).and_then(|()| {
+        VerifyingKey::from_bytes(&owner)
+            .and_then(|key| key.verify_strict(&statement, &Signature::from_bytes(&signature)))
+            .map_err(|_| "the signature is not the owner's".to_owned())
+    });
+    send_reply(&mut writer, verdict.as_ref().map_err(|reason| reason as &dyn Display))?;
+    verdict.map_err(|reason| io::Error::new(ErrorKind::PermissionDenied, reason))?;
+
+    let approval =
+        approval.map(|signature| Approval { owner, signature: *signature, reserved: [0; 32] });
+    Ok(Session { purpose, approval, reader, writer })
+}
