@@ -1,6 +1,7 @@
 //! What the host's agent and a guest's agent agree on.
 //!
-//! The two have a [`crate::mux`] link of their own, on which the host opens the streams.
+//! The two have a [`crate::mux`] link of their own, on which the host opens the streams. Each is an
+//! owner's channel, which the host only relays.
 
 use std::net::Ipv4Addr;
 
@@ -25,13 +26,4 @@ pub enum Transport {
     Vsock,
     /// The rest of this UART, because the kernel has no vsock.
     Uart,
-}
-
-/// The host's first message on each stream. It has no answer.
-#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Request {
-    /// The rest of the stream comes from the launcher, and the host only relays it.
-    Session,
-    /// End every process, unmount the disks and power off.
-    PowerOff,
 }

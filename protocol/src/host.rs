@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::io::{self, Read, Write};
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -62,7 +61,7 @@ pub enum HashAlgorithm {
 pub enum Request {
     AttachDisk,
     Start { spec: GuestSpec, kernel_size: u64, initrd_size: u64 },
-    Stop { guest: GuestId, grace: Duration },
+    Stop { guest: GuestId },
     ConnectAgent { guest: GuestId },
     ConnectTcp { guest: GuestId, port: u16 },
     ConnectConsole { guest: GuestId },
@@ -82,7 +81,7 @@ pub enum Event {
 /// How a guest ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Ending {
-    /// It powered off, by itself or when [`stop`] asked.
+    /// It powered off.
     PoweredOff,
     /// It reset itself.
     Reset,
@@ -129,14 +128,13 @@ pub fn next_event(stream: &mut impl Read) -> io::Result<Event> {
     receive(stream)
 }
 
-/// Asks a guest's agent to unmount its disks and power off, and kills the guest after `grace`, or
-/// at once if it has no agent. Returns when the guest is gone, also if it had ended already.
-pub fn stop(stream: &mut (impl Read + Write), guest: GuestId, grace: Duration) -> io::Result<()> {
-    call(stream, &Request::Stop { guest, grace })
+/// Kills a guest. Returns when it is gone, also if it had ended already.
+pub fn stop(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<()> {
+    call(stream, &Request::Stop { guest })
 }
 
 /// Waits until a guest's agent is up, or fails when the guest ends. `stream` then leads to the
-/// agent, for [`crate::command::start`].
+/// agent, for the owner's channel.
 pub fn connect_agent(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<()> {
     call(stream, &Request::ConnectAgent { guest })
 }

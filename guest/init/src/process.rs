@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use nix::errno::Errno;
 use nix::libc::{self, c_int, pid_t};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use redoubt_protocol::sync::{lock, wait_while};
 
@@ -60,12 +59,6 @@ impl Process {
     /// Waits for the process to end.
     pub fn wait(&self) -> ExitStatus {
         *self.exit.status.wait()
-    }
-
-    /// Waits for the process to end, but no longer than `limit`. Returns whether it has.
-    pub fn ends_within(&self, limit: Duration) -> bool {
-        let limit = PollTimeout::try_from(limit).unwrap_or(PollTimeout::MAX);
-        poll(&mut [PollFd::new(self.as_fd(), PollFlags::POLLIN)], limit) == Ok(1)
     }
 
     /// Signals the process group that this process leads, unless the process has ended.

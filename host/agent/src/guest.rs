@@ -4,12 +4,10 @@ use std::io::{self, PipeReader, Read};
 use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 use std::thread::{Builder, Scope};
-use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use redoubt_protocol::guest::Request;
 use redoubt_protocol::host::{Ending, Event, GuestSpec};
-use redoubt_protocol::message::{MAX_CHUNK, send, send_first};
+use redoubt_protocol::message::{MAX_CHUNK, send};
 use redoubt_protocol::mux::{Link, Stream};
 use redoubt_protocol::stream::Duplex;
 
@@ -77,25 +75,15 @@ impl Guest {
     /// Waits for the agent, and opens a stream to it for the launcher.
     pub fn open_session(&self) -> Result<Stream> {
         match self.agent.wait() {
-            Ok(link) => Ok(request(link, &Request::Session)?),
+            Ok(link) => Ok(link.open()?),
             Err(error) => Err(anyhow!("the guest's agent did not start: {error:#}")),
         }
     }
 
-    /// Ends the guest, in order if it does so within `grace`, and waits until it has been freed.
-    pub fn stop(&self, grace: Duration) {
-        if !(self.ask_to_power_off() && self.vmm.process.ends_within(grace)) {
-            self.vmm.kill();
-        }
+    /// Kills the guest, and waits until it has been freed.
+    pub fn stop(&self) {
+        self.vmm.kill();
         self.freed.wait();
-    }
-
-    /// Returns whether there is an agent to ask.
-    fn ask_to_power_off(&self) -> bool {
-        let Some(Ok(link)) = self.agent.get() else { return false };
-        let link = link.clone();
-        // Asking blocks if the guest has stopped reading its link.
-        Builder::new().spawn(move || request(&link, &Request::PowerOff)).is_ok()
     }
 
     fn connect_agent(&self) {
@@ -105,12 +93,6 @@ impl Guest {
         });
         let _ = self.agent.set(link);
     }
-}
-
-fn request(link: &Link, request: &Request) -> io::Result<Stream> {
-    let mut stream = link.open()?;
-    send_first(&mut stream, request)?;
-    Ok(stream)
 }
 
 fn forward_console(mut console: PipeReader, mut client: &Stream) {

@@ -52,9 +52,9 @@ impl Host {
             Request::Start { spec, kernel_size, initrd_size } => {
                 self.run_guest(stream, &spec, kernel_size, initrd_size)?;
             }
-            Request::Stop { guest, grace } => {
+            Request::Stop { guest } => {
                 if let Ok(guest) = self.guest(guest) {
-                    guest.stop(grace);
+                    guest.stop();
                 }
                 agree(stream)?;
             }

@@ -3,22 +3,21 @@
 use std::{
     io::{self, ErrorKind, PipeWriter, Write},
     os::unix::net::UnixStream,
-    sync::{
-        Arc, Condvar, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Condvar, Mutex},
     thread,
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
+use redoubt_channel::Purpose;
 use redoubt_protocol::{
     host::{self, Ending, Event, GuestId},
     stream::Duplex,
 };
 
 use crate::{
-    GuestRecord, Machine, PreparedGuest, Size,
+    Agent, GuestRecord, Machine, Owner, PreparedGuest, Size,
+    channel::{KnownAgent, was_cut},
     disk::ServedDisk,
     forward::Port,
     log::Log,
@@ -40,12 +39,12 @@ const UNPACKING_FAILED: &str = "Initramfs unpacking failed";
 /// A running guest. It ends with [`Self::stop`], when it is dropped, or with this process.
 pub struct Guest {
     machine: Machine,
-    name: String,
+    record: Mutex<GuestRecord>,
+    owner: Owner,
     id: GuestId,
     /// The host kills the guest when this stream ends.
     lifeline: UnixStream,
     patience: Duration,
-    agent_is_up: AtomicBool,
     console: Log,
     ending: Arc<(Mutex<Option<io::Result<Ending>>>, Condvar)>,
     ports: Vec<Arc<Port>>,
@@ -54,13 +53,14 @@ pub struct Guest {
 }
 
 impl PreparedGuest {
-    /// Starts the guest, once the host is up, and does not wait for its boot.
+    /// Starts the guest for `owner`, once the host is up, and does not wait for its boot.
     ///
     /// Its console goes to `console`, which is closed when the guest has ended.
     pub fn start(
         self,
         machine: &Machine,
         name: &str,
+        owner: &Owner,
         console: Option<PipeWriter>,
     ) -> Result<Guest> {
         GuestRecord::check_name(name)?;
@@ -71,12 +71,12 @@ impl PreparedGuest {
             memory: Size::from_bytes(self.spec.memory),
             forwards: self.forwards.clone(),
             started: SystemTime::now(),
-            has_agent: self.has_agent,
+            agent: self.has_agent.then(|| KnownAgent::new(self.rim)).transpose()?,
             id: None,
             holder: Holder::this_process(),
         };
         machine.tell_supervisor(&MemberRequest::Announce(record.clone()))?;
-        self.launch(machine, record, console)
+        self.launch(machine, record, owner, console)
             .inspect_err(|error| retire(machine, name, error, false))
     }
 
@@ -84,23 +84,28 @@ impl PreparedGuest {
         self,
         machine: &Machine,
         mut record: GuestRecord,
+        owner: &Owner,
         console: Option<PipeWriter>,
     ) -> Result<Guest> {
         let Self { mut spec, kernel, initrd, disks, ports, .. } = self;
         let attached = disks.into_iter().map(|disk| disk.attach(machine));
         let (disk_ids, disks): (_, Vec<_>) = attached.collect::<Result<_>>()?;
         spec.disks = disk_ids;
+        if let Some(realm) = &mut spec.realm {
+            realm.personalization = owner.personalization();
+        }
         let (lifeline, id) =
             machine.request(|stream| host::start(stream, spec, kernel.image(), &initrd))?;
 
+        record.id = Some(id);
         let mebibytes = ((kernel.image().len() + initrd.len()) >> 20) as u32;
         let guest = Guest {
             machine: machine.clone(),
-            name: record.name.clone(),
+            record: Mutex::new(record.clone()),
+            owner: owner.clone(),
             id,
             lifeline,
             patience: GUEST_PATIENCE + PATIENCE_PER_MIB * mebibytes,
-            agent_is_up: AtomicBool::new(false),
             console: Log::new("guest", UNPACKING_FAILED),
             ending: Arc::default(),
             ports,
@@ -108,7 +113,6 @@ impl PreparedGuest {
         };
         guest.follow(console)?;
         guest.ports.iter().for_each(|port| port.serve(machine, id));
-        record.id = Some(id);
         machine.tell_supervisor(&MemberRequest::Announce(record))?;
         Ok(guest)
     }
@@ -136,27 +140,49 @@ impl Guest {
         Ok(())
     }
 
-    /// Waits for the guest to boot, and returns a stream on which
-    /// [`redoubt_protocol::command::start`] runs a command in it.
-    pub fn connect_agent(&self) -> Result<UnixStream> {
-        let connect = |stream: &mut _| host::connect_agent(stream, self.id);
-        let (stream, ()) =
-            self.machine.request_within(self.patience, connect).map_err(|error| {
-                let error = match error.downcast_ref().map(io::Error::kind) {
-                    Some(ErrorKind::TimedOut) => error.context("the guest's agent did not start"),
-                    _ => match self.ending_within(ENDING_PATIENCE) {
-                        Some(Ok(ending)) => anyhow!("{ending} (while it was booting)"),
-                        Some(Err(failure)) => return failure,
-                        None => error,
-                    },
-                };
-                anyhow!("{error:#}{}", self.console.quote())
-            })?;
+    /// Waits for the guest to boot, attests it, and opens its owner's channel.
+    pub fn connect_agent(&self) -> Result<Agent> {
+        let stream = self.reach_agent(self.patience).map_err(|error| {
+            let error = match error.downcast_ref().map(io::Error::kind) {
+                Some(ErrorKind::TimedOut) => error.context("the guest's agent did not start"),
+                _ => match self.ending_within(ENDING_PATIENCE) {
+                    Some(Ok(ending)) => anyhow!("{ending} (while it was booting)"),
+                    Some(Err(failure)) => return failure,
+                    None => error,
+                },
+            };
+            anyhow!("{error:#}{}", self.console.quote())
+        })?;
         if let Some(line) = self.console.alarm() {
             bail!("the guest has too little memory for its files: {line}");
         }
-        self.agent_is_up.store(true, Ordering::Relaxed);
-        Ok(stream)
+        let agent = self
+            .open_channel(stream, Purpose::Command, self.patience)
+            .map_err(|error| if was_cut(&error) { self.explain(error) } else { error })?;
+        self.machine.tell_supervisor(&MemberRequest::Announce(self.record()))?;
+        Ok(agent)
+    }
+
+    /// A stream that the host says leads to the agent.
+    fn reach_agent(&self, patience: Duration) -> Result<UnixStream> {
+        let connect = |stream: &mut _| host::connect_agent(stream, self.id);
+        Ok(self.machine.request_within(patience, connect)?.0)
+    }
+
+    fn open_channel(
+        &self,
+        stream: UnixStream,
+        purpose: Purpose,
+        patience: Duration,
+    ) -> Result<Agent> {
+        let mut known = self.record().agent.context("the guest has no agent")?;
+        let agent = known.open(stream, self.machine.anchor(), &self.owner, purpose, patience)?;
+        self.record.lock().unwrap().agent = Some(known);
+        Ok(agent)
+    }
+
+    fn record(&self) -> GuestRecord {
+        self.record.lock().unwrap().clone()
     }
 
     /// Returns a stream whose bytes are typed on the guest's console.
@@ -174,6 +200,9 @@ impl Guest {
 
     /// Returns how the guest or its machine ended if one has, which then caused `error`.
     pub fn explain(&self, error: Error) -> Error {
+        if self.reach_agent(ENDING_PATIENCE).is_ok() {
+            return error;
+        }
         match self.ending_within(ENDING_PATIENCE) {
             Some(Ok(ending)) => anyhow!("{ending}"),
             Some(Err(failure)) => failure,
@@ -204,7 +233,8 @@ impl Guest {
                 (ending.map_or_else(|error| error, |ending| anyhow!("{ending}")), Ok(()))
             }
             None => {
-                let orderly = !disks.is_empty() && self.agent_is_up.load(Ordering::Relaxed);
+                let answers = self.record().agent.is_some_and(|agent| agent.has_answered());
+                let orderly = answers && !disks.is_empty();
                 let written_out = if orderly { self.power_off() } else { Ok(()) };
                 self.kill();
                 (anyhow!("{}", Ending::Killed), written_out)
@@ -212,14 +242,17 @@ impl Guest {
         };
         let stopped = disks.iter_mut().map(ServedDisk::detach).fold(written_out, Result::and);
         let ending = stopped.as_ref().err().unwrap_or(&ending);
-        retire(&self.machine, &self.name, ending, stopped.is_err());
+        retire(&self.machine, &self.record().name, ending, stopped.is_err());
         stopped
     }
 
+    /// Only the owner may ask for this: commands get `SIGTERM`, and can act on it.
     fn power_off(&self) -> Result<()> {
-        let stop = |stream: &mut _| host::stop(stream, self.id, GRACE);
-        self.machine.request_within(GRACE + ENDING_PATIENCE, stop)?;
-        match self.ending_within(ENDING_PATIENCE).transpose()? {
+        let stream = self.reach_agent(GRACE);
+        let asked = stream.and_then(|stream| self.open_channel(stream, Purpose::PowerOff, GRACE));
+        // The guest may be off before its answer is out.
+        let grace = if asked.is_ok() { GRACE } else { Duration::ZERO };
+        match self.ending_within(grace + ENDING_PATIENCE).transpose()? {
             Some(Ending::PoweredOff) => Ok(()),
             _ => {
                 bail!("the guest did not power off in order, so its disks may lack its last writes")
@@ -231,7 +264,7 @@ impl Guest {
         self.lifeline.close();
         // A machine that stays up should have the guest's memory back before we go on.
         if self.machine.is_shared() {
-            let stop = |stream: &mut _| host::stop(stream, self.id, Duration::ZERO);
+            let stop = |stream: &mut _| host::stop(stream, self.id);
             let _ = self.machine.request_within(ENDING_PATIENCE, stop);
         }
     }

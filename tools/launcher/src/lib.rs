@@ -11,22 +11,23 @@
 //! Errors are for people: print them with `{:#}`.
 //!
 //! ```no_run
-//! use redoubt_launcher::{GuestOptions, Images, Machine, MachineOptions, PreparedGuest};
-//! use redoubt_protocol::command::{self, ByteBuf, Command};
+//! use redoubt_launcher::{GuestOptions, Images, Machine, MachineOptions, Owner, PreparedGuest};
+//! use redoubt_protocol::command::{ByteBuf, Command};
 //!
 //! let images = Images::from_env()?;
 //! let prepared = PreparedGuest::new(&GuestOptions::default(), &images)?;
 //! let machine = Machine::throwaway(&MachineOptions::default(), prepared.needs(), &images)?;
-//! let guest = prepared.start(&machine, "example", None)?;
+//! let guest = prepared.start(&machine, "example", &Owner::open(None)?, None)?;
 //!
-//! let agent = guest.connect_agent()?;
 //! let uname = Command { argv: vec![ByteBuf::from("uname")], ..Command::default() };
-//! let (_controls, mut events) = command::start(agent.try_clone()?, agent, &uname)?;
+//! let (_controls, mut events) = guest.connect_agent()?.start(&uname)?;
 //! println!("{:?}", events.wait()?);
 //! # anyhow::Ok(())
 //! ```
 
 mod additions;
+mod agent;
+mod channel;
 pub mod cpio;
 mod disk;
 mod emulator;
@@ -51,11 +52,12 @@ mod supervisor;
 mod trust;
 mod wire;
 
-pub use redoubt_identity::Anchor;
+pub use redoubt_identity::{Anchor, Owner};
 pub use redoubt_layout::{HashAlgorithm, Rim};
 
 pub use self::{
     additions::Addition,
+    agent::{Agent, Unattested},
     emulator::Emulator,
     folder::{Claim, MachineFolder},
     forward::Forward,

@@ -14,7 +14,8 @@ use redoubt_protocol::{host, message::send, stream::relay};
 use serde::Serialize;
 
 use crate::{
-    Addition, Anchor, Hardware, Images, MachineFolder, MachineOptions, Needs, Size, additions,
+    Addition, Agent, Anchor, Hardware, Images, MachineFolder, MachineOptions, Needs, Size,
+    additions,
     host::{HOST_PATIENCE, Host},
     input, log,
     patience::within,
@@ -102,9 +103,9 @@ impl Machine {
         self.0.anchor.as_ref()
     }
 
-    /// Returns a stream on which [`redoubt_protocol::command::start`] runs a command on the host.
-    pub fn connect_agent(&self) -> Result<UnixStream> {
-        Ok(self.request(host::run)?.0)
+    /// Connects to the host's own agent.
+    pub fn connect_agent(&self) -> Result<Agent> {
+        Ok(Agent::of_host(self.request(host::run)?.0)?)
     }
 
     /// Copies files to the host. They stay until the machine powers off.

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
+use redoubt_channel::Purpose;
 use redoubt_protocol::{
     host::{self, GuestId},
     message::receive,
@@ -19,7 +20,8 @@ use rustix::{
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Anchor, Forward, MachineFolder, Size,
+    Agent, Anchor, Forward, MachineFolder, Owner, Size,
+    channel::{KnownAgent, was_cut},
     guest::{ENDING_PATIENCE, GUEST_PATIENCE},
     host::HOST_PATIENCE,
     machine::{SUPERVISOR_PATIENCE, open_stream},
@@ -44,7 +46,8 @@ pub struct GuestRecord {
     pub forwards: Vec<Forward>,
     /// When it was started.
     pub started: SystemTime,
-    pub(crate) has_agent: bool,
+    /// `None` if it has its own initrd.
+    pub(crate) agent: Option<KnownAgent>,
     /// `None` until the host has started it.
     pub(crate) id: Option<GuestId>,
     pub(crate) holder: Holder,
@@ -60,6 +63,11 @@ impl GuestRecord {
             "a name starts with a letter or a digit, may also hold `_`, `.` and `-`, and has at most {LONGEST_NAME} bytes"
         );
         Ok(())
+    }
+
+    /// Whether another process has all that it needs to reach the guest.
+    pub(crate) fn is_up(&self) -> bool {
+        self.id.is_some() && self.agent.as_ref().is_none_or(KnownAgent::has_answered)
     }
 
     /// How long the guest has been running.
@@ -115,7 +123,7 @@ impl MachineFolder {
     pub fn stop(&self, name: &str) -> Result<()> {
         let guest = self.guests()?.into_iter().find(|guest| guest.name == name);
         let guest = guest.with_context(|| no_such_guest(name, self))?;
-        let watched = guest.id.and_then(|_| self.guest(name).ok());
+        let watched = guest.is_up().then(|| self.guest(name).ok()).flatten();
         guest.holder.terminate().with_context(|| format!("cannot stop {name}"))?;
         match watched.and_then(|guest| guest.farewell()) {
             Some(Farewell { ending, unclean: true }) => Err(anyhow!(ending)),
@@ -149,23 +157,32 @@ impl NamedGuest {
         self.anchor.as_ref()
     }
 
-    /// Returns a stream on which [`redoubt_protocol::command::start`] runs a command in the guest.
-    pub fn connect_agent(&self) -> Result<UnixStream> {
-        let GuestRecord { name, has_agent, id, .. } = &self.record;
-        let id = id.filter(|_| *has_agent).with_context(|| {
+    /// Attests the guest, and opens the channel of its `owner`.
+    pub fn connect_agent(&self, owner: &Owner) -> Result<Agent> {
+        let GuestRecord { name, agent, .. } = &self.record;
+        let mut agent = agent.clone().with_context(|| {
             format!("{name} was started with its own initrd, so it has no agent to run a command")
         })?;
-        let connect = || {
-            let mut stream = open_stream(&self.folder, self.boot)?;
-            within(GUEST_PATIENCE, &mut stream, |stream| host::connect_agent(stream, id))?;
-            Ok(stream)
-        };
-        connect().map_err(|error| self.explain(error))
+        let stream = self.reach_agent().map_err(|error| self.explain(error))?;
+        agent
+            .open(stream, self.anchor(), owner, Purpose::Command, GUEST_PATIENCE)
+            .map_err(|error| if was_cut(&error) { self.explain(error) } else { error })
     }
 
     /// Returns how the guest ended if it has, which then caused `error`.
     pub fn explain(&self, error: Error) -> Error {
+        if self.reach_agent().is_ok() {
+            return error;
+        }
         self.farewell().map_or(error, |farewell| anyhow!(farewell.ending))
+    }
+
+    /// A stream that the host says leads to the agent.
+    fn reach_agent(&self) -> Result<UnixStream> {
+        let id = self.record.id.context("the guest has not started")?;
+        let mut stream = open_stream(&self.folder, self.boot)?;
+        within(GUEST_PATIENCE, &mut stream, |stream| host::connect_agent(stream, id))?;
+        Ok(stream)
     }
 
     fn farewell(&self) -> Option<Farewell> {

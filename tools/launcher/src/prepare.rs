@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use redoubt_layout::{
     self as layout, BootPlan, Devices, HashAlgorithm, Kernel, MAX_KERNEL_SIZE, Rim,
 };
@@ -16,7 +16,8 @@ use crate::{
 const LARGEST_INITRD: Size = Size::from_mib(2048);
 /// What the guest's kernel and agent take beside the kernel's image and its page descriptors.
 const GUEST_OVERHEAD: Size = Size::from_mib(16);
-const PERSONALIZATION: [u8; 64] = [0; 64];
+/// Linux spells the name of each driver that is built in somewhere in its image.
+const DRIVER_NAME: &[u8] = b"redoubt-guest\0";
 
 /// What the user said about a guest.
 #[derive(Clone, Debug)]
@@ -85,6 +86,15 @@ impl PreparedGuest {
     /// Refuses whatever can be known to fail without booting.
     pub fn new(options: &GuestOptions, images: &Images) -> Result<Self> {
         let guest = Self::without_disks_and_ports(options, images)?;
+        if let Some(path) = options.kernel.as_ref().filter(|_| options.realm && guest.has_agent) {
+            ensure!(
+                guest.kernel.image().windows(DRIVER_NAME.len()).any(|name| name == DRIVER_NAME),
+                "the kernel {} lacks Redoubt's guest driver, so the agent could not attest the realm.\n\
+                Give it an --initrd of your own, run it with --normal, or build it with \
+                guest-kernel-patches and CONFIG_REDOUBT_GUEST=y",
+                path.display()
+            );
+        }
         let disks = options.disks.iter().map(|path| Disk::open(path)).collect::<Result<_>>()?;
         let ports = options.forwards.iter().copied().map(Port::bind).collect::<Result<_>>()?;
         Ok(Self { disks, ports, ..guest })
@@ -114,7 +124,8 @@ impl PreparedGuest {
                     HashAlgorithm::Sha256 => host::HashAlgorithm::Sha256,
                     HashAlgorithm::Sha512 => host::HashAlgorithm::Sha512,
                 },
-                personalization: PERSONALIZATION,
+                // It is not measured, and comes from the owner when the guest starts.
+                personalization: [0; 64],
             }),
         };
 

@@ -157,7 +157,7 @@ impl Supervisor {
 
     fn watch(&self, client: UnixStream, name: &str) -> Result<()> {
         let starting =
-            |state: &mut State| state.guests.get(name).is_some_and(|g| g.record.id.is_none());
+            |state: &mut State| state.guests.get(name).is_some_and(|g| !g.record.is_up());
         let mut state = self.guests_changed.wait_while(self.state(), starting).unwrap();
         let guest = state.guests.get_mut(name).with_context(|| no_such_guest(name, &self.folder));
         match guest {

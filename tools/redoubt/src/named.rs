@@ -20,11 +20,12 @@ pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
     let guest = keeper.release_after(scope, || {
         let images = Images::from_env()?;
         let prepared = PreparedGuest::new(&args.guest.options(), &images)?;
+        let owner = args.identity.owner()?;
         let (folder, options) = (args.machine.path()?, args.hardware.options(&args.identity));
         let machine = run::get_machine(scope, Some(&folder), &options, prepared.needs(), &images)?;
-        let guest = run::start_guest(scope, prepared, &machine, &args.name, None)?;
+        let guest = run::start_guest(scope, prepared, &machine, &args.name, &owner, None)?;
         if args.guest.initrd.is_none() {
-            guest.connect_agent()?;
+            session::warn_if_unattested(&guest.connect_agent()?)?;
         }
         Ok(guest)
     })?;
@@ -33,7 +34,8 @@ pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
 
 pub fn exec(args: &Exec) -> Result<u8> {
     let guest = folder_of(&args.name, &args.machine)?.guest(&args.name)?;
-    session::run_command(guest.connect_agent()?, &args.command, |error| guest.explain(error))
+    let agent = guest.connect_agent(&args.identity.owner()?)?;
+    session::run_command(agent, &args.command, |error| guest.explain(error))
 }
 
 pub fn stop(name: &str, machine: &MachineChoice) -> Result<u8> {

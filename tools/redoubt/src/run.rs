@@ -9,7 +9,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use redoubt_launcher::{
-    Emulator, Guest, Images, Machine, MachineFolder, MachineOptions, Needs, PreparedGuest,
+    Emulator, Guest, Images, Machine, MachineFolder, MachineOptions, Needs, Owner, PreparedGuest,
 };
 
 use crate::{args::Run, background, progress, scope::Scope, session};
@@ -58,16 +58,17 @@ fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
         "with --initrd the guest has no agent, so it cannot be given a command"
     );
     let prepared = PreparedGuest::new(&args.guest.options(), images)?;
+    let owner = args.identity.owner()?;
     let options = args.hardware.options(&args.identity);
     let machine = get_machine(scope, args.machine.as_deref(), &options, prepared.needs(), images)?;
     let name = format!("run-{}", process::id());
 
     if has_agent {
-        let guest = start_guest(scope, prepared, &machine, &name, None)?;
+        let guest = start_guest(scope, prepared, &machine, &name, &owner, None)?;
         session::run_command(guest.connect_agent()?, &args.command, |error| guest.explain(error))
     } else {
         let (screen, console) = io::pipe()?;
-        let guest = start_guest(scope, prepared, &machine, &name, Some(console))?;
+        let guest = start_guest(scope, prepared, &machine, &name, &owner, Some(console))?;
         // A guest that has ended already takes no input, but its output still counts.
         session::attach_console(screen, guest.connect_console().ok())?;
         guest.wait().map(|()| 0)
@@ -101,9 +102,10 @@ pub fn start_guest(
     prepared: PreparedGuest,
     machine: &Machine,
     name: &str,
+    owner: &Owner,
     console: Option<PipeWriter>,
 ) -> Result<Arc<Guest>> {
-    let guest = Arc::new(prepared.start(machine, name, console)?);
+    let guest = Arc::new(prepared.start(machine, name, owner, console)?);
     let held = Arc::clone(&guest);
     scope.defer(move || held.stop());
     progress::show("booting the guest");

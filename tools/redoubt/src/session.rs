@@ -9,8 +9,9 @@ use std::{
 };
 
 use anyhow::{Error, Result, bail, ensure};
+use redoubt_launcher::Agent;
 use redoubt_protocol::{
-    command::{self, ByteBuf, Command, Event, Pipe},
+    command::{ByteBuf, Command, Event, Pipe},
     message::MAX_CHUNK,
 };
 use signal_hook::{consts::SIGWINCH, iterator::Signals};
@@ -26,11 +27,12 @@ const SHELL: &str = "sh";
 ///
 /// If the agent is lost, `explain` finds out why.
 pub fn run_command(
-    agent: UnixStream,
+    agent: Agent,
     argv: &[OsString],
     explain: impl Fn(Error) -> Error,
 ) -> Result<u8> {
     progress::clear();
+    warn_if_unattested(&agent)?;
     let lost = |error| lost_agent(error, &explain);
     let bytes = |text: OsString| ByteBuf::from(text.into_vec());
     let mut command =
@@ -48,8 +50,7 @@ pub fn run_command(
         terminal::enter(Mode::Raw)?;
     }
 
-    let (controls, mut events) =
-        command::start(agent.try_clone()?, agent, &command).map_err(lost)?;
+    let (controls, mut events) = agent.start(&command).map_err(lost)?;
     if command.terminal.is_some() {
         let controls = controls.clone();
         thread::spawn(move || {
@@ -68,17 +69,19 @@ pub fn run_command(
     }
 }
 
+/// Says so on stderr if the user has chosen an agent that nothing vouches for.
+pub fn warn_if_unattested(agent: &Agent) -> Result<()> {
+    let Some(cause) = agent.unattested() else { return Ok(()) };
+    progress::clear();
+    stdio::write(Pipe::Stderr, format!("redoubt: the channel is unattested: {cause}\n").as_bytes())
+}
+
 /// Runs `argv` with no input, and returns its stdout. Any status but 0 is an error.
-pub fn capture(
-    agent: UnixStream,
-    argv: &[&str],
-    explain: impl Fn(Error) -> Error,
-) -> Result<String> {
+pub fn capture(agent: Agent, argv: &[&str], explain: impl Fn(Error) -> Error) -> Result<Vec<u8>> {
     let lost = |error| lost_agent(error, &explain);
     let command =
         Command { argv: argv.iter().copied().map(ByteBuf::from).collect(), ..Command::default() };
-    let (controls, mut events) =
-        command::start(agent.try_clone()?, agent, &command).map_err(lost)?;
+    let (controls, mut events) = agent.start(&command).map_err(lost)?;
     // The command may have ended already, and its events say so.
     let _ = controls.close_stdin();
     let mut output = Vec::new();
@@ -86,7 +89,7 @@ pub fn capture(
         match events.wait().map_err(lost)? {
             Event::Data(Pipe::Stdout, bytes) => output.extend(bytes),
             Event::Data(Pipe::Stderr, bytes) => stdio::write(Pipe::Stderr, &bytes)?,
-            Event::Exited(0) => return Ok(String::from_utf8(output)?),
+            Event::Exited(0) => return Ok(output),
             Event::Exited(status) => bail!("`{}` ended with status {status}", argv.join(" ")),
         }
         ensure!(output.len() <= MAX_CHUNK, "`{}` prints too much", argv.join(" "));
@@ -95,8 +98,9 @@ pub fn capture(
 
 fn lost_agent(error: io::Error, explain: impl Fn(Error) -> Error) -> Error {
     match error.kind() {
-        // The agent is there, and has said what is wrong, or has broken the protocol.
-        ErrorKind::Other | ErrorKind::InvalidData => Error::new(error).context("the agent failed"),
+        // The agent is there, and has said what is wrong.
+        ErrorKind::Other => Error::new(error).context("the agent failed"),
+        ErrorKind::InvalidData => Error::new(error).context("gave the command up"),
         _ => explain(Error::new(error).context("lost the agent before the command ended")),
     }
 }

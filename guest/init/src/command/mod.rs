@@ -45,8 +45,6 @@ fn run(mut reader: impl Read + Send + 'static, writer: &mut impl Write) -> io::R
         let (inbox, process) = (Arc::clone(&inbox), process.clone());
         move || inbox.listen(reader, &process)
     };
-    thread::Builder::new()
-        .spawn(listen)
-        .and_then(|_| session::run(&process, streams, &inbox, writer))
-        .inspect_err(|_| process.kill_group())
+    thread::Builder::new().spawn(listen).inspect_err(|_| process.kill_group())?;
+    session::run(&process, streams, &inbox, writer)
 }

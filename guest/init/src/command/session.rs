@@ -38,18 +38,9 @@ pub fn run(
         in_mid_line: false,
         buffer: vec![0; MAX_CHUNK],
     };
-    while session.wait(process, inbox)? {
-        session.write_stdin();
-        session.obey(inbox)?;
-        session.forward(Pipe::Stdout)?;
-        session.forward(Pipe::Stderr)?;
-    }
-    if let Some(failure) = inbox.open().failure.take() {
-        return Err(failure);
-    }
-    session.drain(Pipe::Stdout)?;
-    session.drain(Pipe::Stderr)?;
-    Ok(shell_status(process.wait()))
+    // The kill comes before the streams close, or a broken connection would look to the command
+    // like the end of its input.
+    session.serve(process, inbox).inspect_err(|_| process.kill_group())
 }
 
 struct Session<'a, W> {
@@ -62,6 +53,21 @@ struct Session<'a, W> {
 }
 
 impl<W: Write> Session<'_, W> {
+    fn serve(&mut self, process: &Process, inbox: &Inbox) -> io::Result<u8> {
+        while self.wait(process, inbox)? {
+            self.write_stdin();
+            self.obey(inbox)?;
+            self.forward(Pipe::Stdout)?;
+            self.forward(Pipe::Stderr)?;
+        }
+        if let Some(failure) = inbox.open().failure.take() {
+            return Err(failure);
+        }
+        self.drain(Pipe::Stdout)?;
+        self.drain(Pipe::Stderr)?;
+        Ok(shell_status(process.wait()))
+    }
+
     /// Sleeps until there is something to do. Returns whether the process still runs.
     fn wait(&self, process: &Process, inbox: &Inbox) -> io::Result<bool> {
         let Streams { stdin, stdout, stderr, .. } = &self.streams;

@@ -2,10 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use redoubt_launcher::{
-    GuestOptions, Hardware, Images, Machine, MachineOptions, Needs, PreparedGuest,
+    GuestOptions, Hardware, Images, Machine, MachineOptions, Needs, Owner, PreparedGuest,
 };
 
-use crate::{progress, run, scope::Scope, session::capture, stdio};
+use super::say;
+use crate::{progress, run, scope::Scope, session::capture};
 
 /// Only the hex spelling leaves the guest. The search is for the raw bytes, which never do.
 const MAKE_SECRET: &str = "head -c 32 /dev/urandom >/tmp/secret";
@@ -41,10 +42,11 @@ pub fn run(scope: &Scope) -> Result<()> {
 fn attack(scope: &Scope, machine: &Machine, images: &Images, realm: bool) -> Result<Search> {
     let options = GuestOptions { realm, ..GuestOptions::default() };
     progress::show("starting the guest");
-    let guest =
-        run::start_guest(scope, PreparedGuest::new(&options, images)?, machine, "demo", None)?;
+    let prepared = PreparedGuest::new(&options, images)?;
+    let guest = run::start_guest(scope, prepared, machine, "demo", &Owner::open(None)?, None)?;
     let in_guest = |script: &str| {
-        capture(guest.connect_agent()?, &["sh", "-c", script], |error| guest.explain(error))
+        let (agent, command) = (guest.connect_agent()?, ["sh", "-c", script]);
+        anyhow::Ok(String::from_utf8(capture(agent, &command, |error| guest.explain(error))?)?)
     };
     let script = format!("{MAKE_SECRET}; {SPELL_SECRET}");
     let spelled = in_guest(&script)?;
@@ -56,18 +58,13 @@ fn attack(scope: &Scope, machine: &Machine, images: &Images, realm: bool) -> Res
     progress::show("searching the machine's memory");
     let search = ["redoubt-host", "search-memory", secret];
     let report = capture(machine.connect_agent()?, &search, |error| machine.explain(error))?;
-    let search = Search::parse(&report)?;
+    let search = Search::parse(&String::from_utf8(report)?)?;
     let Search { matches, read, refused } = search;
     say(&format!("   matches: {matches}, pages read: {read}, pages refused: {refused}"))?;
 
     ensure!(in_guest(SPELL_SECRET)? == spelled, "the guest's secret has changed");
     guest.stop()?;
     Ok(search)
-}
-
-fn say(line: &str) -> Result<()> {
-    progress::clear();
-    stdio::print(line)
 }
 
 /// What `redoubt-host search-memory` reports.

@@ -1,0 +1,105 @@
+//! The monitor's services, through the driver in `guest-kernel-patches`.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::errno::Errno;
+use redoubt_abi::ultra::{Approval, SealingFlags};
+use zeroize::{Zeroize, Zeroizing};
+
+const DEVICE: &str = "/dev/redoubt-guest";
+const PSCI_METHOD: &str = "/sys/firmware/devicetree/base/psci/method";
+
+/// `uapi/linux/redoubt-guest.h`.
+mod uapi {
+    const IOC: u8 = 0xbd;
+
+    #[repr(C)]
+    pub struct Extend {
+        pub index: u32,
+        pub size: u32,
+        pub value: [u8; 64],
+    }
+
+    #[repr(C)]
+    pub struct SealingKey {
+        pub flags: u64,
+        pub label: [u8; 32],
+        pub approval: super::Approval,
+        pub key: [u8; 32],
+    }
+
+    nix::ioctl_read!(get_personalization, IOC, 0, [u8; 64]);
+    nix::ioctl_write_ptr!(extend, IOC, 1, Extend);
+    nix::ioctl_readwrite!(get_sealing_key, IOC, 3, SealingKey);
+}
+
+/// Whether this guest is an ordinary VM, and so has nothing to keep from its host.
+///
+/// A missing driver does not show that. The device tree does: a realm's is measured, and no realm
+/// can boot with PSCI through HVC.
+pub fn is_ordinary_vm() -> bool {
+    fs::read(PSCI_METHOD).is_ok_and(|method| method == b"hvc\0")
+}
+
+/// Refuses an ordinary VM.
+pub fn require_realm() -> Result<()> {
+    ensure!(!is_ordinary_vm(), "this guest is not a realm");
+    Ok(())
+}
+
+pub struct Driver(File);
+
+impl Driver {
+    pub fn open() -> Result<Self> {
+        require_realm()?;
+        match File::open(DEVICE) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("there is no {DEVICE}: the guest's kernel needs CONFIG_REDOUBT_GUEST")
+            }
+            opened => opened.map(Self).with_context(|| format!("cannot open {DEVICE}")),
+        }
+    }
+
+    /// The realm's personalization value.
+    pub fn personalization(&self) -> Result<[u8; 64]> {
+        let mut value = [0; 64];
+        // SAFETY: the request writes one array of this size, which outlives the call.
+        unsafe { uapi::get_personalization(self.0.as_raw_fd(), &mut value) }
+            .context("cannot read the personalization value")?;
+        Ok(value)
+    }
+
+    /// Extends a REM, counted from 0.
+    pub fn extend(&self, rem: usize, value: [u8; 64]) -> Result<()> {
+        // RSI's measurement 0 is the RIM.
+        let request = uapi::Extend { index: rem as u32 + 1, size: value.len() as u32, value };
+        // SAFETY: the request reads one `Extend`, which outlives the call.
+        unsafe { uapi::extend(self.0.as_raw_fd(), &request) }.context("cannot extend a REM")?;
+        Ok(())
+    }
+
+    /// Makes the `SEALING_KEY` ultracall.
+    pub fn sealing_key(
+        &self,
+        flags: SealingFlags,
+        label: [u8; 32],
+        approval: Approval,
+    ) -> Result<Zeroizing<[u8; 32]>> {
+        let mut request = uapi::SealingKey { flags: flags.bits(), label, approval, key: [0; 32] };
+        // SAFETY: the request reads and writes one `SealingKey`, which outlives the call.
+        let result = unsafe { uapi::get_sealing_key(self.0.as_raw_fd(), &mut request) };
+        let key = Zeroizing::new(request.key);
+        request.key.zeroize();
+        result.map(|_| key).map_err(|errno| match errno {
+            Errno::EKEYREJECTED => anyhow!(
+                "the monitor refuses the owner's sealing key: the owner has not approved this guest"
+            ),
+            Errno::ENOKEY => anyhow!("the machine has no root of trust, and so no sealing keys"),
+            Errno::EOPNOTSUPP => anyhow!("the machine's firmware has no sealing keys"),
+            errno => anyhow!("cannot get a sealing key: {errno}"),
+        })
+    }
+}

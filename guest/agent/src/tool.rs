@@ -1,0 +1,169 @@
+//! `redoubt-guest token`, `seal` and `unseal`.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use lexopt::{Arg, Parser, ValueExt};
+use redoubt_abi::ultra::{Approval, SealingFlags};
+use redoubt_channel::Challenge;
+use redoubt_protocol::hex;
+use zerocopy::FromZeros;
+
+use crate::driver::Driver;
+use crate::seal::{self, Kind, MAX_SIZE};
+use crate::{NAME, approval, token};
+
+const USAGE: &str = "\
+usage: redoubt-guest token CHALLENGE_HEX
+       redoubt-guest seal [--label TEXT] [--this-guest]
+       redoubt-guest unseal [--label TEXT] [--this-guest]
+
+token   Writes the realm's attestation token for a challenge of 64 bytes.
+seal    Encrypts stdin, up to 64 MiB, so that it opens only on this machine, in
+        the guests that this realm's owner runs.
+unseal  Decrypts stdin. It writes nothing unless all of it is intact.
+
+--label TEXT  Uses the key of that name. `unseal` needs the same label.
+--this-guest  Seals to guests with this very measurement. `unseal` then takes
+              nothing else.";
+
+const MISUSE: u8 = 2;
+
+#[derive(Debug, PartialEq, Eq)]
+enum Verb {
+    Help,
+    Token(Challenge),
+    Seal(Sealing),
+    Unseal(Sealing),
+}
+
+#[derive(Debug, Default, PartialEq, Eq)]
+struct Sealing {
+    label: Vec<u8>,
+    this_guest: bool,
+}
+
+pub fn run() -> ExitCode {
+    let verb = match parse(std::env::args_os().skip(1)) {
+        Ok(verb) => verb,
+        Err(error) => {
+            eprintln!("{NAME}: {error:#}\nTry `{NAME} --help`.");
+            return ExitCode::from(MISUSE);
+        }
+    };
+    match output_of(verb).and_then(|output| write(&output).context("cannot write to stdout")) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("{NAME}: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Verb> {
+    let mut parser = Parser::from_args(arguments);
+    let (mut words, mut sealing) = (Vec::new(), None::<Sealing>);
+    while let Some(argument) = parser.next()? {
+        match argument {
+            Arg::Short('h') | Arg::Long("help") => return Ok(Verb::Help),
+            Arg::Long("label") => {
+                let label = parser.value()?;
+                sealing.get_or_insert_default().label = label.into_vec();
+            }
+            Arg::Long("this-guest") => sealing.get_or_insert_default().this_guest = true,
+            Arg::Value(word) => words.push(word.string()?),
+            other => bail!("{}", other.unexpected()),
+        }
+    }
+    let (verb, rest) = words.split_first().context("say `token`, `seal` or `unseal`")?;
+    match verb.as_str() {
+        "token" if sealing.is_some() => bail!("`token` takes no options"),
+        "token" => hex::decode_array(&rest.join(" "))
+            .map(Verb::Token)
+            .map_err(|error| anyhow!("the challenge {error}")),
+        "seal" | "unseal" if !rest.is_empty() => bail!("`{verb}` reads stdin, and takes no file"),
+        "seal" => Ok(Verb::Seal(sealing.unwrap_or_default())),
+        "unseal" => Ok(Verb::Unseal(sealing.unwrap_or_default())),
+        _ => bail!("there is no verb {verb:?}"),
+    }
+}
+
+fn output_of(verb: Verb) -> Result<Vec<u8>> {
+    match verb {
+        Verb::Help => Ok(format!("{USAGE}\n").into_bytes()),
+        Verb::Token(challenge) => token::request(&challenge),
+        Verb::Seal(Sealing { label, this_guest }) => {
+            let kind = if this_guest { Kind::ThisGuest } else { Kind::Owner };
+            let key = key(&Driver::open()?, kind, &label)?;
+            let mut salt = [0; 32];
+            getrandom::fill(&mut salt).map_err(|error| anyhow!("there is no entropy: {error}"))?;
+            seal::seal(&key, kind, salt, read(MAX_SIZE)?)
+        }
+        Verb::Unseal(Sealing { label, this_guest }) => {
+            let driver = Driver::open()?;
+            seal::unseal(read(MAX_SIZE + seal::OVERHEAD)?, |kind| {
+                ensure!(
+                    kind == Kind::ThisGuest || !this_guest,
+                    "the data was sealed without --this-guest"
+                );
+                key(&driver, kind, &label)
+            })
+        }
+    }
+}
+
+fn key(driver: &Driver, kind: Kind, label: &[u8]) -> Result<seal::Key> {
+    let key = |flags, approval| driver.sealing_key(flags, seal::monitor_label(label), approval);
+    let own_key = || key(SealingFlags::THIS_GUEST, Approval::new_zeroed());
+    match (kind, approval::load()) {
+        (Kind::ThisGuest, _) => own_key(),
+        (Kind::Owner, Some(approval)) => key(SealingFlags::empty(), approval),
+        // A machine with no keys at all is the deeper cause.
+        (Kind::Owner, None) => own_key().and(Err(anyhow!(
+            "the owner has not approved this guest, so it has only the keys of --this-guest"
+        ))),
+    }
+}
+
+fn read(limit: usize) -> Result<Vec<u8>> {
+    let mut input = Vec::new();
+    io::stdin().take(limit as u64 + 1).read_to_end(&mut input).context("cannot read stdin")?;
+    ensure!(input.len() <= limit, "the data is over the limit of {} MiB", MAX_SIZE >> 20);
+    Ok(input)
+}
+
+fn write(output: &[u8]) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(output).and_then(|()| stdout.flush())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_challenge_may_come_in_several_words() {
+        let half = "aB".repeat(32);
+        assert_eq!(parse(["token", &format!("0x{half}"), &half]).unwrap(), Verb::Token([0xab; 64]));
+    }
+
+    #[test]
+    fn misuse_is_refused_with_its_cause() {
+        for (line, cause) in [
+            ("", "say `token`"),
+            ("tokens", "no verb \"tokens\""),
+            ("token", "needs 64 bytes"),
+            ("token abcd", "needs 64 bytes"),
+            ("token --this-guest", "no options"),
+            ("seal secret.txt", "reads stdin"),
+            ("seal --label", "--label"),
+            ("unseal --force", "--force"),
+        ] {
+            let error = parse(line.split_whitespace()).unwrap_err().to_string();
+            assert!(error.contains(cause), "{line}: {error}");
+        }
+    }
+}

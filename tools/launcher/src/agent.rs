@@ -1,0 +1,56 @@
+//! A connection to the agent of a guest or of the host.
+
+use std::{
+    fmt,
+    io::{self, Read, Write},
+    os::unix::net::UnixStream,
+};
+
+use redoubt_protocol::command::{self, Command, Controls, Events};
+
+/// A connection that runs one command.
+pub struct Agent {
+    pub(crate) reader: Box<dyn Read + Send>,
+    pub(crate) writer: Box<dyn Write + Send>,
+    pub(crate) unattested: Option<Unattested>,
+}
+
+/// Why nothing vouches for an agent. Each cause is the user's choice, and never the host's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unattested {
+    /// It is the host's own.
+    OnHost,
+    /// Its guest is an ordinary VM.
+    OrdinaryVm,
+    /// Its machine has no root of trust.
+    NoRootOfTrust,
+}
+
+impl fmt::Display for Unattested {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::OnHost => "--on-host runs the command on the untrusted host",
+            Self::OrdinaryVm => "--normal makes an ordinary VM",
+            Self::NoRootOfTrust => "with this --firmware or --qemu there is no root of trust",
+        })
+    }
+}
+
+impl Agent {
+    /// There is nobody to hide anything from between the host and us, so this is in the clear.
+    pub(crate) fn of_host(stream: UnixStream) -> io::Result<Self> {
+        let (reader, writer) = (Box::new(stream.try_clone()?), Box::new(stream));
+        Ok(Self { reader, writer, unattested: Some(Unattested::OnHost) })
+    }
+
+    /// `None` if a verified token vouches for the agent.
+    pub fn unattested(&self) -> Option<Unattested> {
+        self.unattested
+    }
+
+    /// Runs `command`, as [`command::start`] does.
+    pub fn start(self, command: &Command) -> io::Result<(Controls, Events<impl Read + use<>>)> {
+        command::start(self.reader, self.writer, command)
+    }
+}

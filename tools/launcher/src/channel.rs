@@ -1,0 +1,126 @@
+//! Opening the owner's channel: deciding whether whoever answers is the guest's agent.
+
+use std::{io, os::unix::net::UnixStream, time::Duration};
+
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use redoubt_abi::measurement::Measurement;
+use redoubt_channel::{
+    AgentKey, Challenge, KEY_REM, Purpose, key_statement, new_challenge, owner::greet,
+};
+use redoubt_identity::Owner;
+use redoubt_verifier::{Anchors, Expected, RealmClaims, Token};
+use serde::{Deserialize, Serialize};
+use zerocopy::IntoBytes;
+
+use crate::{Agent, Anchor, Rim, Unattested, patience::within, wire};
+
+const REFUSAL: &str = "the guest failed attestation, so it was sent no command";
+
+/// What this computer knows of a guest's agent. None of it is the host's word.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct KnownAgent {
+    realm: Option<KnownRealm>,
+    /// From the first channel on. The host can start any number of realms with the same claims,
+    /// and only this tells them apart.
+    key: Option<AgentKey>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct KnownRealm {
+    rim: Vec<u8>,
+    /// The same for all the realm's life, as its agent answers only one.
+    #[serde(with = "serde_bytes")]
+    challenge: Challenge,
+}
+
+impl KnownAgent {
+    /// The agent of a guest that is about to start, as a realm if it has a `rim`.
+    pub fn new(rim: Option<Rim>) -> Result<Self> {
+        let challenge = new_challenge()?;
+        let realm = rim.map(|rim| KnownRealm { rim: rim.digest().to_vec(), challenge });
+        Ok(Self { realm, key: None })
+    }
+
+    /// Whether a channel has been opened to it.
+    pub fn has_answered(&self) -> bool {
+        self.key.is_some()
+    }
+
+    /// Opens the channel on a `stream` that the host says leads to the agent.
+    pub fn open(
+        &mut self,
+        mut stream: UnixStream,
+        anchor: Option<&Anchor>,
+        owner: &Owner,
+        purpose: Purpose,
+        patience: Duration,
+    ) -> Result<Agent> {
+        let attestable = match (&self.realm, anchor) {
+            (Some(realm), Some(anchor)) => Ok((realm, anchor)),
+            (Some(_), None) => Err(Unattested::NoRootOfTrust),
+            (None, _) => Err(Unattested::OrdinaryVm),
+        };
+        let challenge = attestable.ok().map(|(realm, _)| realm.challenge);
+        let (reader, writer) = (stream.try_clone()?, stream.try_clone()?);
+        let peer = within(patience, &mut stream, |_| greet(reader, writer, challenge))
+            .context("cannot open the owner's channel")?;
+
+        let key = peer.key;
+        let mut approval = None;
+        if let Ok((realm, anchor)) = attestable {
+            let token = peer.token.as_ref().map_err(|reason| anyhow!("it gave no token: {reason}"));
+            token.and_then(|token| realm.verify(token, &key, anchor, owner)).context(REFUSAL)?;
+            approval = Some(owner.approve(&padded(&realm.rim)));
+        }
+        ensure!(
+            self.key.is_none_or(|known| known == key),
+            "{REFUSAL}: it is not the guest that was started, but another like it"
+        );
+
+        let sign = |statement: &[u8]| owner.sign(statement);
+        let open = |_: &mut _| peer.open(owner.public_key(), sign, approval.as_ref(), purpose);
+        let (reader, writer) =
+            within(patience, &mut stream, open).context("the agent did not accept its owner")?;
+        self.key = Some(key);
+        Ok(Agent {
+            reader: Box::new(reader),
+            writer: Box::new(writer),
+            unattested: attestable.err(),
+        })
+    }
+}
+
+impl KnownRealm {
+    fn verify(&self, token: &[u8], key: &AgentKey, anchor: &Anchor, owner: &Owner) -> Result<()> {
+        let mut expected = Expected::new(self.challenge);
+        expected.measurement = Some(self.rim.clone());
+        expected.owner = Some(owner.personalization());
+        expected.allow_debug = !anchor.secure_boot();
+        let anchors = Anchors::from_sec1(anchor.public_key())?;
+        let claims = Token::parse(token)?.verify(&anchors, &expected)?;
+        ensure!(
+            vouches_for(&claims.realm, key),
+            "the channel key check failed: the token is genuine, but whoever sent it is not the realm's agent"
+        );
+        Ok(())
+    }
+}
+
+/// Any program in a realm can get a token, but only the first could put its key into a zero REM.
+fn vouches_for(realm: &RealmClaims, key: &AgentKey) -> bool {
+    let mut rem = Measurement::default();
+    rem.extend_rem(realm.hash, &key_statement(key));
+    realm.extensible_measurements[KEY_REM] == rem.as_bytes()[..realm.hash.digest_size()]
+}
+
+fn padded(digest: &[u8]) -> Measurement {
+    let mut measurement = Measurement::default();
+    measurement.as_mut_bytes().iter_mut().zip(digest).for_each(|(to, from)| *to = *from);
+    measurement
+}
+
+/// Whether the stream just ended, as it does when the guest has. A refusal is never to be
+/// replaced by the host's story of the guest's end.
+pub(crate) fn was_cut(error: &Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(wire::has_gone)
+}
