@@ -31,6 +31,8 @@ pub const UART: Range<u64> = 0x0904_0000..0x0904_1000;
 pub const POWER_GPIO: Range<u64> = 0x090b_0000..0x090b_1000;
 /// The root-of-trust device, if QEMU has it.
 pub const ROOT_OF_TRUST: Range<u64> = 0x090f_0000..0x090f_1000;
+/// Locality 0 of the TPM. A machine with a root of trust has one, first on the platform bus.
+pub const TPM: Range<u64> = 0x0c00_0000..0x0c00_1000;
 
 /// The secure RAM. Machines' ROMs know the next five addresses, so those cannot change.
 pub const ROOT_RAM: Range<u64> = 0x0e00_0000..0x0f00_0000;

@@ -34,6 +34,7 @@ pub const BUILD: &[Package] = &[
     Package("python3", Some("python3")),
     Package("python3-venv", None),
     Package("swtpm", Some("swtpm")),
+    Package("tpm2-tools", Some("tpm2_eventlog")),
     Package("xz-utils", Some("xz")),
     Package("zlib1g-dev", None),
 ];

@@ -7,6 +7,7 @@ pub mod power;
 mod root_of_trust;
 mod stage;
 mod task;
+pub mod tpm;
 pub mod uart;
 mod world;
 
@@ -38,6 +39,7 @@ pub fn init_cpu() {
         mmu::map(RMM_STAGED..RMM_STAGED + IMAGE_PART, 0, RODATA | NSE);
         mmu::map(layout::HANDOVER, 0, DATA | NSE);
         mmu::map(layout::GPT, 0, DATA | NSE);
+        mmu::map(layout::TPM, 0, DEVICE | NSE);
         for device in
             [layout::GIC_DISTRIBUTOR, layout::GIC_REDISTRIBUTORS, layout::UART, layout::POWER_GPIO]
         {

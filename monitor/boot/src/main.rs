@@ -5,6 +5,7 @@
 #![no_std]
 #![no_main]
 
+mod measure;
 mod verify;
 
 use core::fmt::Write;
@@ -36,7 +37,7 @@ fn main(_: u64) -> ! {
         handover.signer = fuses.signer();
         let secure_boot = handover.flags.contains(BootFlags::SECURE_BOOT);
         handover.secret = *FirmwareSecret::new(&fuses.lock(), &handover.signer, secure_boot).0;
-        // measure::extend_tpm(&mut handover);
+        measure::extend_tpm(&mut handover);
     } else {
         root::fill_random(&mut handover.secret);
     }

@@ -11,6 +11,7 @@ mod host;
 mod identity;
 mod power;
 mod rmm;
+mod tpm;
 mod trng;
 
 use core::fmt::Write;
@@ -60,10 +61,11 @@ fn boot() -> Machine {
     assert_eq!(handover.format, Handover::FORMAT, "the ROM is newer than this firmware");
     let secret = FirmwareSecret(Zeroizing::new(handover.secret));
     handover.secret.zeroize();
-    // tpm::take_hierarchies(&secret, &handover);
+    tpm::take_hierarchies(&secret, &handover);
 
     let mut boot_ram = BootRam::map();
-    let (ram, cpus) = device_tree::prepare(boot_ram.device_tree());
+    let event_log = &handover.event_log[..handover.event_log_size as usize];
+    let (ram, cpus) = device_tree::prepare(boot_ram.device_tree(), event_log);
     let gpt = Gpt::build(ram, &mut boot_ram);
     let [_, rmm] = handover.manifest.images;
     boot_ram.load_rmm(rmm.size.get() as usize);

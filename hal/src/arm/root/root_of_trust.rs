@@ -28,7 +28,7 @@ const COMMAND_LOCK: u32 = 1;
 
 unsafe extern "C" {
     /// The word at `address`, or 0 if reading that aborts.
-    fn probe(address: NonNull<u32>) -> u32;
+    pub(super) fn probe(address: NonNull<u32>) -> u32;
 }
 
 global_asm!(

@@ -1,0 +1,91 @@
+//! A real swtpm, which the firmware's code and `tpm2-tools` take turns to use.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::{Child, Command, Output};
+use std::thread;
+use std::time::Duration;
+
+use redoubt_tpm::{Bus, Tpm};
+use tempfile::TempDir;
+
+/// A TPM as it leaves the factory, with four banks of PCRs. It has power and has not been started.
+pub struct Chip {
+    folder: TempDir,
+    swtpm: Child,
+}
+
+impl Chip {
+    pub fn new() -> Self {
+        let folder = TempDir::new().unwrap();
+        Self { swtpm: power_on(&folder), folder }
+    }
+
+    /// Kills swtpm, and starts it again on the same state.
+    pub fn cut_power(&mut self) {
+        self.kill();
+        self.swtpm = power_on(&self.folder);
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn tpm(&self) -> Tpm<impl Bus> {
+        self.tpm_for(usize::MAX)
+    }
+
+    /// The TPM, on a bus that fails after so many `commands`.
+    pub fn tpm_for(&self, mut commands: usize) -> Tpm<impl Bus> {
+        Tpm::new(move |command: &[u8], response: &mut [u8]| {
+            commands = commands.checked_sub(1).ok_or("has lost power")?;
+            let mut socket = UnixStream::connect(self.path("tpm")).unwrap();
+            socket.write_all(command).unwrap();
+            Ok(socket.read(response).unwrap())
+        })
+    }
+
+    /// Whether `tpm2 LINE` succeeds.
+    pub fn allows(&self, line: &str) -> bool {
+        self.tool(line).status.success()
+    }
+
+    /// The output of `tpm2 LINE`, which must succeed.
+    #[track_caller]
+    pub fn run(&self, line: &str) -> String {
+        let Output { status, stdout, stderr } = self.tool(line);
+        assert!(status.success(), "tpm2 {line}: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap()
+    }
+
+    fn tool(&self, line: &str) -> Output {
+        let mut command = Command::new("tpm2");
+        command.args(line.split(' ')).env("TPM2TOOLS_TCTI", "swtpm:path=tpm");
+        command.current_dir(&self.folder).output().expect("tpm2-tools is installed")
+    }
+
+    fn kill(&mut self) {
+        let _ = self.swtpm.kill();
+        let _ = self.swtpm.wait();
+    }
+}
+
+impl Drop for Chip {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn power_on(folder: &TempDir) -> Child {
+    let line = "socket --tpm2 --tpmstate dir=. --flags not-need-init --log file=swtpm.log \
+        --server type=unixio,path=tpm --ctrl type=unixio,path=tpm.ctrl";
+    let swtpm = Command::new("swtpm").args(line.split(' ')).current_dir(folder).spawn();
+    let swtpm = swtpm.expect("swtpm is installed");
+    let listens = |_| {
+        thread::sleep(Duration::from_millis(10));
+        ["tpm", "tpm.ctrl"].iter().all(|name| UnixStream::connect(folder.path().join(name)).is_ok())
+    };
+    assert!((0..6000).any(listens), "swtpm does not listen");
+    swtpm
+}
