@@ -21,8 +21,17 @@ pub struct Anchors(BTreeMap<[u8; 33], Anchor>);
 #[derive(Clone, Debug, PartialEq)]
 struct Anchor {
     implementation_id: [u8; 32],
-    /// `None` if it is not a P-384 key. A store may also serve other verifiers.
-    key: Option<VerifyingKey>,
+    key: Key,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Key {
+    P384(VerifyingKey),
+    /// A store may also serve other verifiers, so this fails only the tokens that need it.
+    Other {
+        kty: String,
+        crv: String,
+    },
 }
 
 #[derive(Deserialize)]
@@ -37,7 +46,8 @@ struct Entry {
 #[serde(expecting = "a JSON Web Key")]
 struct Jwk {
     kty: String,
-    crv: Option<String>,
+    #[serde(default)]
+    crv: String,
     x: Option<String>,
     y: Option<String>,
 }
@@ -53,7 +63,7 @@ impl Anchors {
         let key = VerifyingKey::from_sec1_bytes(public_key)
             .map_err(|_| Check::Anchor.failed("the machine's key is not a point of P-384"))?;
         let instance_id = token::instance_id(key.to_sec1_point(false).as_bytes());
-        let anchor = Anchor { implementation_id: token::implementation_id(), key: Some(key) };
+        let anchor = Anchor { implementation_id: token::implementation_id(), key: Key::P384(key) };
         Ok(Self([(instance_id, anchor)].into()))
     }
 
@@ -88,8 +98,10 @@ impl Anchors {
             Some(anchor) if anchor.implementation_id != platform.implementation_id => {
                 format!("the anchor for {machine} has another implementation-id")
             }
-            Some(Anchor { key: None, .. }) => format!("the anchor for {machine} is no P-384 key"),
-            Some(Anchor { key: Some(key), .. }) => return Ok(key),
+            Some(Anchor { key: Key::Other { kty, crv }, .. }) => format!(
+                r#"the machine's anchor has kty {kty:?} and crv {crv:?}, not "EC" and "P-384""#
+            ),
+            Some(Anchor { key: Key::P384(key), .. }) => return Ok(key),
         };
         Err(Check::Anchor.failed(problem))
     }
@@ -106,9 +118,9 @@ impl Entry {
 }
 
 impl Jwk {
-    fn read(&self) -> Result<Option<VerifyingKey>, String> {
-        if self.kty != "EC" || self.crv.as_deref() != Some("P-384") {
-            return Ok(None);
+    fn read(&self) -> Result<Key, String> {
+        if self.kty != "EC" || self.crv != "P-384" {
+            return Ok(Key::Other { kty: self.kty.clone(), crv: self.crv.clone() });
         }
         let coordinate = |name, text: &Option<String>| {
             let bytes = text.as_deref().and_then(text::base64);
@@ -117,6 +129,6 @@ impl Jwk {
                 .ok_or_else(|| format!("its key's {name} needs {FIELD_SIZE} bytes, in base64"))
         };
         let key = cose::point(&coordinate("x", &self.x)?, &coordinate("y", &self.y)?);
-        key.map(Some).ok_or_else(|| "its key is not a point of P-384".into())
+        key.map(Key::P384).ok_or_else(|| "its key is not a point of P-384".into())
     }
 }
