@@ -10,7 +10,6 @@ use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount, umount};
 
 const NONE: Option<&str> = None;
-const CONFIGFS: &str = "/sys/kernel/config";
 const TMP: &str = "/tmp";
 
 /// The type and the place of each file system that is always mounted, in order.
@@ -21,6 +20,10 @@ const REQUIRED: [(&str, &str); 5] = [
     ("devpts", "/dev/pts"),
     ("tmpfs", "/dev/shm"),
 ];
+
+/// The same for those whose place exists only if the kernel has them built in.
+const OPTIONAL: [(&str, &str); 2] =
+    [("configfs", "/sys/kernel/config"), ("securityfs", "/sys/kernel/security")];
 
 const LINKS: [(&str, &str); 4] = [
     ("/dev/fd", "/proc/self/fd"),
@@ -33,9 +36,10 @@ pub fn mount_standard() -> Result<()> {
     for (kind, target) in REQUIRED {
         mount_new(kind, target)?;
     }
-    // Only a kernel with configfs built in has this folder.
-    if Path::new(CONFIGFS).exists() {
-        mount_new("configfs", CONFIGFS)?;
+    for (kind, target) in OPTIONAL {
+        if Path::new(target).exists() {
+            mount_new(kind, target)?;
+        }
     }
     mount_tmp()?;
     for (link, target) in LINKS {
@@ -73,8 +77,8 @@ pub fn unmount_added() {
 }
 
 fn added_mounts(table: &[u8]) -> Vec<PathBuf> {
-    let mut standard = vec!["/", CONFIGFS, TMP];
-    standard.extend(REQUIRED.map(|(_, target)| target));
+    let mut standard = vec!["/", TMP];
+    standard.extend(REQUIRED.iter().chain(&OPTIONAL).map(|(_, target)| target));
     let mut added = Vec::new();
     let lines = table.split(|&byte| byte == b'\n');
     for target in lines.filter_map(|line| line.split(|&byte| byte == b' ').nth(1)) {
