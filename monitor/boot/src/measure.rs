@@ -20,7 +20,7 @@ fn extend(handover: &mut Handover) -> Result<usize, Error> {
     let Handover { flags, signer, rom, manifest, event_log, .. } = handover;
     let mut boot = MeasuredBoot::start(Tpm::new(tpm::exchange), event_log)?;
 
-    boot.extend(CODE, EventType::CrtmContents, rom, "ROM")?;
+    boot.extend(CODE, EventType::PostCode, rom, "ROM")?;
     boot.extend_data(CODE, EventType::CrtmVersion, &manifest.security_version.to_bytes())?;
     for (image, name) in manifest.images.iter().zip(IMAGE_NAMES) {
         boot.extend(CODE, EventType::PostCode, &image.digest, name)?;

@@ -25,8 +25,6 @@ pub enum EventType {
     Separator = 0x4,
     /// The event's own text.
     Action = 0x5,
-    /// The code that makes the first measurements.
-    CrtmContents = 0x7,
     /// The firmware's version.
     CrtmVersion = 0x8,
     /// Something that the platform's maker defines.

@@ -35,14 +35,17 @@ impl FirstStage {
         unsafe { slice::from_raw_parts(start, (FLASH.end - FLASH.start) as usize - ROM_SIZE) }
     }
 
-    /// The bytes of the running ROM, a word at a time: no slice can start at address 0.
-    pub fn rom(&self) -> impl Iterator<Item = [u8; 8]> {
+    /// The bytes of the running ROM, a block at a time: no slice can start at address 0. Blocks of
+    /// zeros at its end are left out, so that its padded copy tells where it ends.
+    pub fn rom(&self) -> impl Iterator<Item = [u8; 16]> {
         let image = Image::current();
-        (image.text.start..image.stored_end).step_by(8).map(|address| {
-            let word = ptr::with_exposed_provenance::<u64>(address as usize);
+        let addresses = (image.text.start as usize..image.stored_end as usize).step_by(16);
+        let blocks = addresses.map(|address| {
             // SAFETY: the address is aligned and in the flash, which no Rust allocation owns.
-            unsafe { word.read_volatile() }.to_le_bytes()
-        })
+            unsafe { ptr::with_exposed_provenance::<u128>(address).read_volatile() }
+        });
+        let count = blocks.clone().rposition(|block| block != 0).map_or(0, |last| last + 1);
+        blocks.take(count).map(u128::to_le_bytes)
     }
 
     /// Copies EL3's and the RMM's image to secure RAM, and returns the copies.
