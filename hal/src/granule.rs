@@ -13,6 +13,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 use crate::Cpu;
 
 const LOCKED: u8 = 0x80;
+/// The byte of the RMM's own granules, so that no safe code can map them.
+#[cfg(target_os = "none")]
+pub(crate) const LOCKED_FOR_EVER: u8 = 0xff;
 
 /// The content of a granule.
 pub type Bytes = [u8; GRANULE_SIZE];
@@ -157,7 +160,8 @@ impl Drop for Lock<'_> {
 
 /// A locked granule that holds a valid `T`.
 ///
-/// Where hardware or a realm may use the granule meanwhile, `T` is made of atomics.
+/// Table walks and realms may use it meanwhile. So a `T` that they share must take any bytes, and
+/// be read through atomics.
 pub struct Mapped<'a, T> {
     // In this order, so that the granule is unmapped before it is unlocked.
     window: Window<'a>,

@@ -21,8 +21,8 @@ use self::slots::Slots;
 use super::exception::vectors;
 use super::mmu;
 use super::start::cpu_index;
-use crate::granule::{Bytes, Lock};
-use crate::layout::{GRANULE, Ram};
+use crate::granule::{Bytes, LOCKED_FOR_EVER, Lock};
+use crate::layout::{GRANULE, RAM_BASE, Ram};
 use crate::vcpu::{Capabilities, Translation};
 
 vectors!(2, own = host_copy::recover_or_panic);
@@ -90,11 +90,15 @@ impl Cpu {
         }
         let start = ptr::with_exposed_provenance_mut::<AtomicU8>(table.start as usize);
         let granules = (ram.size / GRANULE) as usize;
+        let index_of = |address| ((address - RAM_BASE) / GRANULE) as usize;
+        let own = ram.rmm_memory();
+        let own_granules = index_of(own.end) - index_of(own.start);
         // SAFETY: the table is mapped and has a byte for each granule. No other CPU has started
         // when the first clears it, and from then on it is only used through atomics.
         let granule_table = unsafe {
             if index == 0 {
                 start.write_bytes(0, granules);
+                start.add(index_of(own.start)).write_bytes(LOCKED_FOR_EVER, own_granules);
             }
             slice::from_raw_parts(start, granules)
         };

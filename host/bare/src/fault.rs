@@ -75,7 +75,7 @@ pub fn outcome(
     }
     let cause = if fault.class() == class::INSTRUCTION_ABORT { fault.far } else { instruction };
     assert!(elr == cause, "{fault:x?} was taken at {elr:#x}, not at {cause:#x}");
-    let from_el0 = fault.class() == class::LOWER_DATA_ABORT;
+    let from_el0 = matches!(fault.class(), class::LOWER_DATA_ABORT | class::SYSTEM_REGISTER);
     assert!(vector == if from_el0 { 8 } else { 4 }, "{fault:x?} came through vector {vector}");
     Err(fault)
 }

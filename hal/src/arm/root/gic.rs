@@ -41,6 +41,11 @@ fn init_cpu_interface() {
     GicCpuInterface::enable_system_register_el3(true);
     GicCpuInterface::set_priority_mask(0xff);
     GicCpuInterface::enable_group1_non_secure(false);
+    // SAFETY: EL3 is handling no interrupt. The host can write these, and so hold `WAKE` off.
+    unsafe {
+        write_sysreg!(icc_ap0r0_el1, 0);
+        write_sysreg!(icc_bpr0_el1, 0);
+    }
 }
 
 /// Sleeps until another CPU calls [`wake`]. Needs neither the MMU nor any static.

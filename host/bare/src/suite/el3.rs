@@ -91,6 +91,17 @@ pub fn cpu_on_and_affinity_info_follow_a_cpus_state(cpus: Cpus<2>) {
     assert_eq!(state(1), psci::AFFINITY_OFF);
 }
 
+pub fn a_cpu_starts_again_whatever_the_host_left_in_its_gic(cpus: Cpus<2>) {
+    let block_group_0 = || {
+        msr!("icc_sre_el2", 0xf);
+        msr!("icc_ap0r0_el1", 1);
+        msr!("icc_bpr0_el1", 7);
+    };
+    cpus.both(|| {}, block_group_0);
+    let started = AtomicBool::new(false);
+    cpus.both(|| wait_until(|| started.load(SeqCst)), || started.store(true, SeqCst));
+}
+
 pub fn cpu_on_refuses_an_entry_point_outside_the_hosts_ram(_: Cpus<2>) {
     let monitors = platform::reserved()[0].start;
     for entry in [0, 0x0e00_0000, monitors, platform::ram().end, u64::MAX - 3] {

@@ -179,6 +179,22 @@ pub fn an_empty_address_aborts_in_the_realm_without_an_exit() {
     }
 }
 
+pub fn the_host_cannot_open_its_pmu_to_a_realms_el0() {
+    const ALL_FOR_EL0: u64 = 0xf;
+    let (_, mut rec) = Realm::running();
+    msr!("pmuserenr_el0", ALL_FOR_EL0);
+    let read_at_el0 = || {
+        let masked_el0 = 0xf << 6;
+        attempt!(
+            "msr spsr_el1, x0\n adr x2, 3f\n msr elr_el1, x2\n eret\n 3: mrs x0, pmccntr_el0",
+            masked_el0,
+            0
+        )
+    };
+    assert_eq!(rec.call(read_at_el0).map_err(Fault::class), Err(class::SYSTEM_REGISTER));
+    assert_eq!(mrs!("pmuserenr_el0"), ALL_FOR_EL0);
+}
+
 pub fn an_abort_from_el0_reaches_the_realms_kernel_as_such() {
     fn load_at_el0(address: u64) -> Result<u64, Fault> {
         let masked_el0 = 0xf << 6;
