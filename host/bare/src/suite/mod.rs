@@ -18,6 +18,8 @@ mod rmi_realm;
 mod rmi_rec;
 mod rmi_rtt;
 mod rsi;
+mod tokens;
+mod ultracalls;
 
 use crate::cpus::Cpus;
 
