@@ -2,6 +2,9 @@
 //!
 //! The tests themselves are in `host/bare/src/suite`. Each gets a machine of its own.
 
+mod root_of_trust;
+mod tpm;
+
 use std::time::Duration;
 
 use redoubt_launcher::{Hardware, Images, Size, Transcript, run_payload};
