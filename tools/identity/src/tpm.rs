@@ -15,7 +15,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::{
+    io::{Errno, FdFlags, fcntl_setfd},
+    process::{Signal, getpid, getppid, set_parent_process_death_signal},
+};
 use zeroize::Zeroizing;
 
 use crate::Folder;
@@ -75,7 +78,7 @@ pub(crate) struct Endorsement {
 }
 
 /// Makes a TPM in the empty `folder`, and stores in it the certificate that `certify` gives, in
-/// DER. swtpm ends with its connection, so with this process, and keeps `lock` open until then.
+/// DER. swtpm dies with this thread, and keeps `lock` open until then.
 pub(crate) fn manufacture(
     folder: &Folder,
     lock: &File,
@@ -86,24 +89,29 @@ pub(crate) fn manufacture(
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(PATIENCE))?;
     let mut command = Command::new(SWTPM);
-    command.args(["socket", "--tpm2", "--terminate", "--flags", "not-need-init,startup-clear"]);
+    command.args(["socket", "--tpm2", "--flags", "not-need-init,startup-clear"]);
     command.arg("--tpmstate").arg(format!("dir={},mode=0600", folder.entry(".").display()));
     command.arg("--fd").arg(theirs.as_raw_fd().to_string());
     command.stdin(lock.try_clone()?).stdout(Stdio::null()).stderr(Stdio::piped());
-    let state = folder.clone();
-    let inherit = move || {
+    let (state, parent) = (folder.clone(), getpid());
+    let tether = move || {
+        // swtpm's own `--terminate` is not enough: if its peer dies at the wrong moment, it spins.
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if getppid() != Some(parent) {
+            return Err(Errno::SRCH.into());
+        }
         let files = [theirs.as_fd(), state.as_fd()];
         Ok(files.into_iter().try_for_each(|file| fcntl_setfd(file, FdFlags::empty()))?)
     };
-    // SAFETY: `inherit` only makes system calls, so it may run between fork and exec.
-    let spawned = unsafe { command.pre_exec(inherit) }.spawn();
+    // SAFETY: `tether` only makes system calls, so it may run between fork and exec.
+    let spawned = unsafe { command.pre_exec(tether) }.spawn();
     drop(command);
     let mut swtpm = spawned.context("cannot start swtpm (install the package of that name)")?;
 
-    let provisioned = Tpm(ours).provision(certify);
-    if provisioned.is_err() {
-        swtpm.kill()?;
-    }
+    let mut tpm = Tpm(ours);
+    let provisioned = tpm.provision(certify);
+    // It has stored its state before it answers.
+    swtpm.kill()?;
     let messages = swtpm.wait_with_output()?.stderr;
     provisioned.with_context(|| match String::from_utf8_lossy(&messages).trim() {
         "" => "cannot make its TPM".to_owned(),
@@ -114,7 +122,7 @@ pub(crate) fn manufacture(
 struct Tpm(UnixStream);
 
 impl Tpm {
-    fn provision(mut self, certify: impl FnOnce(&Endorsement) -> Result<Vec<u8>>) -> Result<()> {
+    fn provision(&mut self, certify: impl FnOnce(&Endorsement) -> Result<Vec<u8>>) -> Result<()> {
         let certificate = certify(&Endorsement {
             public_key: self.endorsement_key()?,
             manufacturer: self.property(MANUFACTURER)?,
