@@ -16,10 +16,10 @@ const PRELUDE: &str = r"
     .endr
     .endm
 ";
-const SYSTEM_OFF: &str = "ldr x0, =0x84000008; smc #0";
+pub const SYSTEM_OFF: &str = "ldr x0, =0x84000008; smc #0";
 
 /// Makes the flat binary `name` in the sandbox.
-fn assemble(sandbox: &Sandbox, name: &str, code: &str) {
+pub fn assemble(sandbox: &Sandbox, name: &str, code: &str) {
     sandbox.write("code.s", format!("{PRELUDE}\n{code}\n"));
     for (tool, arguments) in [("as", &["code.s", "-o", name]), ("objcopy", &["-O", "binary", name])]
     {
