@@ -17,7 +17,7 @@ pub fn gzipped_kernel() -> Vec<u8> {
 }
 
 /// An initrd with BusyBox, whose init is this script in place of the agent.
-fn initrd(script: &str) -> Vec<u8> {
+pub fn initrd(script: &str) -> Vec<u8> {
     let mut archive = Archive::new();
     archive.file("init", 0o755, format!("#!/bin/sh\n{script}\n").as_bytes()).unwrap();
     [fs::read(images().guest_initrd()).unwrap(), archive.finish()].concat()
@@ -27,8 +27,19 @@ fn initrd(script: &str) -> Vec<u8> {
 fn debians_unmodified_kernel_boots_as_a_realm() {
     let sandbox = Sandbox::new();
     sandbox.copy(&image("debian-kernel"), "vmlinuz");
-    let output = sandbox.script("run --kernel vmlinuz", "uname -v; dmesg | grep RME");
-    assert!(output.contains("Debian") && output.contains(IN_A_REALM), "{output}");
+    sandbox.write("initrd", initrd("uname -v; dmesg | grep RME; poweroff -f"));
+    let console =
+        sandbox.redoubt("run --kernel vmlinuz --initrd initrd --append quiet", &[]).success();
+    assert!(console.contains("Debian") && console.contains(IN_A_REALM), "{console}");
+}
+
+#[test]
+fn the_agent_serves_debians_kernel_in_an_ordinary_vm_but_cannot_attest_it() {
+    let sandbox = Sandbox::new();
+    sandbox.copy(&image("debian-kernel"), "vmlinuz");
+    let refused = sandbox.redoubt("run --kernel vmlinuz -- true", &[]);
+    refused.fails_naming(&["guest driver", "--initrd", "--normal"]);
+    assert!(sandbox.script("run --normal --kernel vmlinuz", "uname -v").contains("Debian"));
 }
 
 #[test]

@@ -3,15 +3,24 @@
 //! A boot takes seconds, so one test often checks several related things on one guest.
 
 mod agents;
+mod attestation;
+mod channel;
 mod command;
 mod devices;
 mod ending;
 mod folders;
+mod guest_driver;
 mod guests;
+mod identity;
+mod hostile_host;
 mod isolation;
 mod kernels;
 mod kvm;
+mod measured_boot;
 mod payloads;
 mod refusals;
 mod sandbox;
+mod sealing;
+mod secure_boot;
 mod terminal;
+mod update;

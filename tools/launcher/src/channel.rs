@@ -14,8 +14,6 @@ use zerocopy::IntoBytes;
 
 use crate::{Agent, Anchor, Rim, Unattested, patience::within, wire};
 
-const REFUSAL: &str = "the guest failed attestation, so it was sent no command";
-
 /// What this computer knows of a guest's agent. None of it is the host's word.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct KnownAgent {
@@ -69,12 +67,14 @@ impl KnownAgent {
         let mut approval = None;
         if let Ok((realm, anchor)) = attestable {
             let token = peer.token.as_ref().map_err(|reason| anyhow!("it gave no token: {reason}"));
-            token.and_then(|token| realm.verify(token, &key, anchor, owner)).context(REFUSAL)?;
+            token
+                .and_then(|token| realm.verify(token, &key, anchor, owner))
+                .context("the guest failed attestation, so it was sent no command")?;
             approval = Some(owner.approve(&padded(&realm.rim)));
         }
         ensure!(
             self.key.is_none_or(|known| known == key),
-            "{REFUSAL}: it is not the guest that was started, but another like it"
+            "what answered is not the guest that was started but another like it, so it was sent no command"
         );
 
         let sign = |statement: &[u8]| owner.sign(statement);

@@ -1,0 +1,221 @@
+//! A hostile host, played by the test on its own machine.
+//!
+//! It takes the place of the supervisor's socket, through which every stream to the host's agent
+//! passes. So it sees, and can change, exactly what the host can.
+
+use std::io::{self, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::{fs, thread};
+
+use redoubt_protocol::host::{self, GuestId, GuestSpec, Request};
+use redoubt_protocol::message::{read_array, receive_first, receive_reply, send_first, send_reply};
+use redoubt_protocol::stream::{Duplex, relay};
+
+use crate::sandbox::Sandbox;
+
+/// The machine that `start` uses, from the sandbox's working directory.
+pub const MACHINE: &str = "redoubt/machine";
+/// How the supervisor's request for a stream is encoded.
+const STREAM_REQUEST: u8 = 1;
+
+/// All that the host is given to start a guest from.
+#[derive(Clone)]
+pub struct Upload {
+    pub spec: GuestSpec,
+    pub kernel: Vec<u8>,
+    pub initrd: Vec<u8>,
+}
+
+/// Gets the owner's end and the agent's end of a channel.
+type Meddler = dyn Fn(&UnixStream, &UnixStream) -> io::Result<()> + Send + Sync;
+
+#[derive(Clone, Default)]
+pub enum Conduct {
+    #[default]
+    Honest,
+    /// Starts something other than what it was given.
+    Start(fn(&mut Upload)),
+    /// Leads every channel to this guest.
+    Divert(GuestId),
+    /// Does not just relay a channel.
+    Meddle(Arc<Meddler>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Towards {
+    Agent,
+    Owner,
+}
+
+impl Conduct {
+    /// Sends what `edit` makes of each record in one direction, given its number. `None` cuts the
+    /// channel.
+    pub fn editing(
+        towards: Towards,
+        edit: impl Fn(usize, Vec<u8>) -> Option<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        Self::Meddle(Arc::new(move |owner, agent| {
+            let (mut from, mut to) =
+                if towards == Towards::Agent { (owner, agent) } else { (agent, owner) };
+            thread::scope(|scope| {
+                scope.spawn(move || (io::copy(&mut { to }, &mut { from }), from.finish()));
+                let mut edited = (0..).map_while(|index| edit(index, record(&mut from).ok()?));
+                let sent = edited.try_for_each(|bytes| to.write_all(&bytes));
+                to.finish();
+                sent
+            })
+        }))
+    }
+}
+
+/// Reads one record of the owner's channel, with its length.
+fn record(stream: &mut impl Read) -> io::Result<Vec<u8>> {
+    let length = read_array(stream)?;
+    Ok([&length[..], &read_vec(stream, u16::from_le_bytes(length).into())?].concat())
+}
+
+fn read_vec(stream: &mut impl Read, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; length];
+    stream.read_exact(&mut bytes).map(|()| bytes)
+}
+
+#[derive(Default)]
+struct Memory {
+    conduct: Conduct,
+    /// The request that makes a connection to the supervisor a stream to the host.
+    stream_request: Vec<u8>,
+    last_start: Option<(Upload, GuestId)>,
+    capture: Vec<u8>,
+}
+
+pub struct HostileHost {
+    supervisor: PathBuf,
+    memory: Mutex<Memory>,
+}
+
+impl HostileHost {
+    /// Takes over the sandbox's [`MACHINE`], which is up.
+    pub fn of(sandbox: &Sandbox) -> Arc<Self> {
+        let (socket, ours) = (sandbox.path(MACHINE).join("socket"), sandbox.path("relay"));
+        let host = Arc::new(Self { supervisor: sandbox.path("real"), memory: Mutex::default() });
+        fs::hard_link(&socket, &host.supervisor).unwrap();
+        let listener = UnixListener::bind(&ours).unwrap();
+        fs::rename(ours, socket).unwrap();
+        let serving = host.clone();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                let host = serving.clone();
+                thread::spawn(move || host.serve(&client));
+            }
+        });
+        host
+    }
+
+    pub fn behave(&self, conduct: Conduct) {
+        self.memory.lock().unwrap().conduct = conduct;
+    }
+
+    /// Whether `text` was on any stream that it has relayed.
+    pub fn has_seen(&self, text: &str) -> bool {
+        let capture = &self.memory.lock().unwrap().capture;
+        capture.windows(text.len()).any(|bytes| bytes == text.as_bytes())
+    }
+
+    /// The guest that it was last asked to start.
+    pub fn last_start(&self) -> (Upload, GuestId) {
+        self.memory.lock().unwrap().last_start.clone().unwrap()
+    }
+
+    /// A stream of its own to the host's agent.
+    pub fn stream(&self) -> io::Result<UnixStream> {
+        let mut stream = UnixStream::connect(&self.supervisor)?;
+        stream.write_all(&self.memory.lock().unwrap().stream_request)?;
+        receive_reply::<()>(&mut stream).map(|()| stream)
+    }
+
+    /// Starts a guest, which lasts as long as the stream.
+    pub fn start(&self, upload: &Upload) -> io::Result<(UnixStream, GuestId)> {
+        let mut stream = self.stream()?;
+        let guest = host::start(&mut stream, upload.spec.clone(), &upload.kernel, &upload.initrd)?;
+        Ok((stream, guest))
+    }
+
+    fn serve(&self, mut client: &UnixStream) -> io::Result<()> {
+        let head: [u8; 5] = read_array(&mut client)?;
+        let [_version, length @ ..] = head;
+        let body = read_vec(&mut client, u32::from_le_bytes(length) as usize)?;
+        let request = [&head[..], &body].concat();
+        if body[0] != STREAM_REQUEST {
+            let mut supervisor = UnixStream::connect(&self.supervisor)?;
+            return supervisor.write_all(&request).map(|()| relay(client, &supervisor));
+        }
+        self.memory.lock().unwrap().stream_request = request;
+        send_reply(&mut client, Ok(()))?;
+        self.serve_stream(client)
+    }
+
+    fn serve_stream(&self, mut client: &UnixStream) -> io::Result<()> {
+        let request = receive_first(&mut client)?;
+        let conduct = self.memory.lock().unwrap().conduct.clone();
+        let server = match request {
+            Request::Start { spec, kernel_size, initrd_size } => {
+                send_reply(&mut client, Ok(()))?;
+                let kernel = read_vec(&mut client, kernel_size as usize)?;
+                let initrd = read_vec(&mut client, initrd_size as usize)?;
+                let mut upload = Upload { spec, kernel, initrd };
+                if let Conduct::Start(change) = conduct {
+                    change(&mut upload);
+                }
+                let (server, guest) = self.start(&upload)?;
+                self.memory.lock().unwrap().last_start = Some((upload, guest));
+                send_reply(&mut client, Ok(guest))?;
+                server
+            }
+            Request::ConnectAgent { guest } => {
+                let guest = if let Conduct::Divert(other) = conduct { other } else { guest };
+                let mut server = self.stream()?;
+                host::connect_agent(&mut server, guest)?;
+                send_reply(&mut client, Ok(()))?;
+                if let Conduct::Meddle(meddle) = conduct {
+                    return meddle(client, &server);
+                }
+                server
+            }
+            other => {
+                let mut server = self.stream()?;
+                send_first(&mut server, &other)?;
+                server
+            }
+        };
+        relay(&Tap { stream: client, host: self }, &Tap { stream: &server, host: self });
+        Ok(())
+    }
+}
+
+/// A stream whose incoming bytes are captured.
+struct Tap<'a> {
+    stream: &'a UnixStream,
+    host: &'a HostileHost,
+}
+
+impl Duplex for Tap<'_> {
+    fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.stream.receive(buffer)?;
+        self.host.memory.lock().unwrap().capture.extend(&buffer[..length]);
+        Ok(length)
+    }
+
+    fn send(&self, bytes: &[u8]) -> io::Result<()> {
+        self.stream.send(bytes)
+    }
+
+    fn finish(&self) {
+        self.stream.finish();
+    }
+
+    fn close(&self) {
+        self.stream.close();
+    }
+}
