@@ -30,13 +30,18 @@ fn pass(name: &str, change: impl FnOnce(&mut Hardware)) -> String {
     }
 }
 
+fn pass_plain(name: &str, cpus: u32) -> String {
+    pass(name, |hardware| hardware.cpus = cpus)
+}
+
 macro_rules! catalog {
     ($($module:ident { $($name:ident: $cpus:literal,)* })*) => {$(
         mod $module {$(
             #[test]
             fn $name() {
                 let name = concat!(stringify!($module), "::", stringify!($name));
-                print!("{}", super::pass(name, |hardware| hardware.cpus = $cpus));
+                let run = if stringify!($module) == "tpm_bus" { super::tpm::pass } else { super::pass_plain };
+                print!("{}", run(name, $cpus));
             }
         )*}
     )*};

@@ -3,12 +3,17 @@
 use redoubt_launcher::Identity;
 use tempfile::TempDir;
 
-#[test]
-fn a_machine_with_a_tpm_boots_again_after_a_reset() {
+/// Runs a test of the bare host on a new machine, with a root of trust and a TPM.
+pub fn pass(name: &str, cpus: u32) -> String {
     let folder = TempDir::new().unwrap();
     let (machine, vendor) = (folder.path().join("machine"), folder.path().join("vendor"));
-    crate::pass("isolation::a_reset_wipes_a_live_realm_and_keeps_the_hosts_memory", |hardware| {
-        hardware.cpus = 2;
+    crate::pass(name, |hardware| {
+        hardware.cpus = cpus;
         hardware.identity = Some(Identity { machine, vendor, copy: false });
-    });
+    })
+}
+
+#[test]
+fn a_machine_with_a_tpm_boots_again_after_a_reset() {
+    pass("isolation::a_reset_wipes_a_live_realm_and_keeps_the_hosts_memory", 2);
 }

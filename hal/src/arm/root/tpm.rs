@@ -3,6 +3,7 @@
 //! The host shares the TPM, so this is only for the time before the normal world runs.
 
 use core::hint::spin_loop;
+use core::iter::repeat_n;
 
 use super::device;
 use super::root_of_trust::probe;
@@ -37,9 +38,18 @@ pub fn exchange(command: &[u8], response: &mut [u8]) -> Result<usize, &'static s
     write(ACCESS, REQUEST_USE);
     wait_for(ACCESS, VALID | ACTIVE).ok_or("does not grant locality 0")?;
     let result = send(command).and_then(|()| receive(response));
-    write(STATUS, COMMAND_READY);
+    scrub(command.len().max(result.unwrap_or(0)));
     write(ACCESS, ACTIVE);
     result
+}
+
+/// Overwrites `length` bytes of an exchange, which may have held passwords. QEMU keeps it in a buffer
+/// that the host can read. So this starts a command that is longer still, and then abandons it.
+fn scrub(length: usize) {
+    const HEADER: [u8; 6] = [0, 0, 0, 0, 0x10, 0];
+    write(STATUS, COMMAND_READY);
+    HEADER.into_iter().chain(repeat_n(0, length)).for_each(|byte| write(FIFO, byte));
+    write(STATUS, COMMAND_READY);
 }
 
 /// QEMU's FIFO takes a whole command without a pause, so the burst count is not read.

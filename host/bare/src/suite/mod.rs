@@ -19,6 +19,7 @@ mod rmi_rec;
 mod rmi_rtt;
 mod rsi;
 mod tokens;
+mod tpm_bus;
 mod ultracalls;
 
 use crate::cpus::Cpus;
