@@ -114,3 +114,13 @@ fn a_mistaken_command_line_is_refused() {
     assert_refused(&sandbox, "exec nobody -- true", &["nobody"]);
     assert_refused(&sandbox, "stop nobody", &["nobody"]);
 }
+
+#[test]
+fn stdin_that_cannot_be_read_is_not_taken_for_its_end() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command("run --on-host -- sh -c", &["cat; echo whole"]);
+    let output = command.stdin(fs::File::open("/").unwrap()).output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!((output.status.code(), &output.stdout[..]), (Some(125), &b""[..]), "{message}");
+    assert!(message.contains("cannot read stdin"), "{message}");
+}

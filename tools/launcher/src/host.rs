@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Error, Result, anyhow};
 use redoubt_protocol::mux::{Link, Stream};
 
-use crate::{Anchor, Emulator, Hardware, Images, patience::wait_readable};
+use crate::{Anchor, Emulator, Hardware, Images, patience::or_hang_up};
 
 /// How long a host may take to boot, or to answer a request. It takes seconds on a quiet computer.
 pub(crate) const HOST_PATIENCE: Duration = Duration::from_secs(180);
@@ -35,10 +35,10 @@ impl Host {
     /// Waits for the host's agent to be up.
     fn link(&self) -> Result<&Link> {
         let connect = || {
-            // The link starts reading as soon as it is made, so the wait for the first byte is
-            // bounded apart from it.
-            wait_readable(&self.port, HOST_PATIENCE)?;
-            Link::connect(self.port.try_clone()?, self.port.try_clone()?)
+            // A host that stops reading would otherwise hold up every stream's writer for ever.
+            self.port.set_write_timeout(Some(HOST_PATIENCE))?;
+            let greet = || Link::connect(self.port.try_clone()?, self.port.try_clone()?);
+            or_hang_up(HOST_PATIENCE, &self.port, greet)
         };
         self.link.get_or_init(connect).as_ref().map_err(|error| self.explain(error))
     }

@@ -2,7 +2,10 @@
 
 use std::{
     io::{self, ErrorKind},
+    net::Shutdown,
     os::{fd::AsFd, unix::net::UnixStream},
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
     time::Duration,
 };
 
@@ -36,13 +39,31 @@ pub(crate) fn within<T>(
     Ok(answer)
 }
 
+/// Runs `exchange`, and shuts `stream` down if that takes longer than `patience` in all.
+pub(crate) fn or_hang_up<T>(
+    patience: Duration,
+    stream: &UnixStream,
+    exchange: impl FnOnce() -> io::Result<T>,
+) -> io::Result<T> {
+    let (running, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        let watchdog = scope.spawn(move || {
+            let is_late = ended.recv_timeout(patience) == Err(RecvTimeoutError::Timeout);
+            is_late.then(|| stream.shutdown(Shutdown::Both)).is_some()
+        });
+        let answer = exchange();
+        drop(running);
+        if watchdog.join().is_ok_and(|is_late| !is_late) { answer } else { Err(silence(patience)) }
+    })
+}
+
 fn silence(patience: Duration) -> io::Error {
     io::Error::new(ErrorKind::TimedOut, format!("no answer in {} s", patience.as_secs()))
 }
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
+    use std::io::{Read, Write};
 
     use super::*;
 
@@ -53,5 +74,14 @@ mod tests {
         assert_eq!(wait_readable(&ours, patience).unwrap_err().kind(), ErrorKind::TimedOut);
         let read = within(patience, &mut ours, |stream| stream.read(&mut [0]));
         assert_eq!(read.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+
+    #[test]
+    fn a_peer_that_stops_halfway_is_a_time_out() {
+        let (ours, mut theirs) = UnixStream::pair().unwrap();
+        theirs.write_all(b"abc").unwrap();
+        let read_two = |patience| or_hang_up(patience, &ours, || (&ours).read_exact(&mut [0; 2]));
+        read_two(Duration::from_secs(60)).unwrap();
+        assert_eq!(read_two(Duration::from_millis(10)).unwrap_err().kind(), ErrorKind::TimedOut);
     }
 }

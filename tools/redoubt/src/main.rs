@@ -35,9 +35,11 @@ fn main() {
             scope::enter(None, move |scope| named::keep(scope, &args, keeper))
         }
         Verb::Start(args) => scope::enter(args.timeout, background::start_keeper),
-        Verb::Exec(args) => scope::enter(args.timeout, move |_| named::exec(&args)),
+        Verb::Exec(args) => scope::enter(args.timeout, move |scope| named::exec(scope, &args)),
         Verb::Ps { machine, .. } => scope::enter(None, move |_| named::ps(&machine)),
-        Verb::Stop { name, machine, .. } => scope::enter(None, move |_| named::stop(&name, &machine)),
+        Verb::Stop { name, machine, .. } => {
+            scope::enter(None, move |_| named::stop(&name, &machine))
+        }
         Verb::Measure(args) => scope::enter(args.timeout, move |_| measure::measure(&args)),
         Verb::Verify(args) => scope::enter(None, move |_| verify::verify(&args)),
         Verb::Anchors { machine, identity } => {

@@ -32,10 +32,10 @@ pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
     guest.wait().map(|()| 0)
 }
 
-pub fn exec(args: &Exec) -> Result<u8> {
+pub fn exec(scope: &Scope, args: &Exec) -> Result<u8> {
     let guest = folder_of(&args.name, &args.machine)?.guest(&args.name)?;
     let agent = guest.connect_agent(&args.identity.owner()?)?;
-    session::run_command(agent, &args.command, |error| guest.explain(error))
+    session::run_command(scope, agent, &args.command, |error| guest.explain(error))
 }
 
 pub fn stop(name: &str, machine: &MachineChoice) -> Result<u8> {

@@ -40,7 +40,7 @@ fn run_payload(scope: &Scope, args: &Run, images: &Images, payload: &Path) -> Re
         drop(claim);
         Ok(())
     });
-    session::attach_console(emulator.uart()?, Some(emulator.uart()?))?;
+    session::attach_console(scope, emulator.uart()?, Some(emulator.uart()?))?;
     emulator.wait().map(|()| 0)
 }
 
@@ -48,7 +48,9 @@ fn run_on_host(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
     let options = args.guestless_options()?;
     let machine = get_machine(scope, args.machine.as_deref(), &options, Needs::default(), images)?;
     machine.add(&args.guest.add, images)?;
-    session::run_command(machine.connect_agent()?, &args.command, |error| machine.explain(error))
+    session::run_command(scope, machine.connect_agent()?, &args.command, |error| {
+        machine.explain(error)
+    })
 }
 
 fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
@@ -65,12 +67,14 @@ fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
 
     if has_agent {
         let guest = start_guest(scope, prepared, &machine, &name, &owner, None)?;
-        session::run_command(guest.connect_agent()?, &args.command, |error| guest.explain(error))
+        session::run_command(scope, guest.connect_agent()?, &args.command, |error| {
+            guest.explain(error)
+        })
     } else {
         let (screen, console) = io::pipe()?;
         let guest = start_guest(scope, prepared, &machine, &name, &owner, Some(console))?;
         // A guest that has ended already takes no input, but its output still counts.
-        session::attach_console(screen, guest.connect_console().ok())?;
+        session::attach_console(scope, screen, guest.connect_console().ok())?;
         guest.wait().map(|()| 0)
     }
 }

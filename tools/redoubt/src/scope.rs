@@ -34,6 +34,9 @@ pub const FAILURE: u8 = 125;
 /// One interruption can arrive twice: `timeout` signals both a process and its group.
 const SAME_INTERRUPTION: Duration = Duration::from_secs(1);
 
+/// How long a run that has failed or been interrupted waits for the host, which may never answer.
+const UNWIND_PATIENCE: Duration = Duration::from_secs(90);
+
 type Undo = Box<dyn FnOnce() -> Result<()> + Send>;
 
 enum Event {
@@ -60,6 +63,11 @@ impl Scope {
         let _ = self.events.send(Event::Signal(SIGTERM));
     }
 
+    /// Ends the process as if the work had failed.
+    pub fn fail(&self, error: Error) {
+        let _ = self.events.send(Event::Finished(Err(error)));
+    }
+
     fn listen_for_signals(&self) -> Result<()> {
         let hang_up = (!is_ignored(SIGHUP)).then_some(SIGHUP);
         let mut signals = Signals::new([SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hang_up))?;
@@ -68,15 +76,16 @@ impl Scope {
         Ok(())
     }
 
-    /// Runs what was deferred. A further signal cuts that short, and leaves it to the kernel.
-    fn unwind(self, events: &Receiver<Event>) -> Result<()> {
+    /// Runs what was deferred. A further signal or the end of `patience` cuts that short, and
+    /// leaves it to the kernel.
+    fn unwind(self, events: &Receiver<Event>, patience: Duration) -> Result<()> {
         let started = Instant::now();
         thread::spawn(move || {
             let next = || self.undo.lock().unwrap().pop();
             let undone = iter::from_fn(next).map(|undo| undo()).fold(Ok(()), Result::and);
             self.events.send(Event::Undone(undone))
         });
-        for event in events {
+        while let Ok(event) = events.recv_timeout(patience.saturating_sub(started.elapsed())) {
             match event {
                 Event::Undone(undone) => return undone,
                 Event::Signal(signal) if started.elapsed() > SAME_INTERRUPTION => die_of(signal),
@@ -84,7 +93,7 @@ impl Scope {
                 Event::Signal(_) | Event::Finished(_) => {}
             }
         }
-        Ok(())
+        Err(anyhow!("the guest did not stop in {} s", patience.as_secs()))
     }
 }
 
@@ -112,7 +121,9 @@ pub fn enter(
     let first = events.recv_timeout(timeout);
     terminal::restore();
     progress::end();
-    let undone = scope.unwind(&events).inspect_err(report);
+    let succeeded = matches!(first, Ok(Event::Finished(Ok(_))));
+    let patience = if succeeded { Duration::MAX } else { UNWIND_PATIENCE };
+    let undone = scope.unwind(&events, patience).inspect_err(report);
     match first {
         Ok(Event::Finished(Ok(_))) if undone.is_err() => finish(Ok(FAILURE)),
         Ok(Event::Finished(result)) => finish(result),

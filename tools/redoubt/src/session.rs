@@ -17,7 +17,9 @@ use redoubt_protocol::{
 use signal_hook::{consts::SIGWINCH, iterator::Signals};
 
 use crate::{
-    progress, stdio,
+    progress,
+    scope::Scope,
+    stdio,
     terminal::{self, Mode},
 };
 
@@ -27,6 +29,7 @@ const SHELL: &str = "sh";
 ///
 /// If the agent is lost, `explain` finds out why.
 pub fn run_command(
+    scope: &Scope,
     agent: Agent,
     argv: &[OsString],
     explain: impl Fn(Error) -> Error,
@@ -57,7 +60,7 @@ pub fn run_command(
             resized.forever().try_for_each(|_| controls.resize(terminal::size()))
         });
     }
-    stdio::forward_input(move |input| match input {
+    stdio::forward_input(scope, move |input| match input {
         Some(bytes) => controls.write_stdin(bytes),
         None => controls.close_stdin(),
     });
@@ -106,11 +109,15 @@ fn lost_agent(error: io::Error, explain: impl Fn(Error) -> Error) -> Error {
 }
 
 /// Copies `screen` to stdout until it ends, and stdin to `keyboard`.
-pub fn attach_console(mut screen: impl Read, keyboard: Option<UnixStream>) -> Result<()> {
+pub fn attach_console(
+    scope: &Scope,
+    mut screen: impl Read,
+    keyboard: Option<UnixStream>,
+) -> Result<()> {
     terminal::enter(Mode::Console)?;
     if let Some(mut keyboard) = keyboard {
         // A serial line has no end of file.
-        stdio::forward_input(move |input| keyboard.write_all(input.unwrap_or_default()));
+        stdio::forward_input(scope, move |input| keyboard.write_all(input.unwrap_or_default()));
     }
     let mut buffer = vec![0; MAX_CHUNK];
     loop {

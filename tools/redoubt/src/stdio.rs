@@ -2,15 +2,16 @@
 
 use std::{fmt, io, os::fd::BorrowedFd, thread, time::Duration};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result};
 use redoubt_protocol::{command::Pipe, message::MAX_CHUNK};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::Errno,
     stdio::{stderr, stdin, stdout},
+    termios::isatty,
 };
 
-use crate::terminal;
+use crate::{scope::Scope, terminal};
 
 const FOREGROUND_CHECK_PERIOD: Duration = Duration::from_millis(200);
 
@@ -49,8 +50,12 @@ pub fn print(line: impl fmt::Display) -> Result<()> {
 }
 
 /// Passes standard input to `send` in the background, until that fails. At its end, `send` gets
-/// `None`.
-pub fn forward_input(mut send: impl FnMut(Option<&[u8]>) -> io::Result<()> + Send + 'static) {
+/// `None`. If it cannot be read, the run fails: the command must not take a part for the whole.
+pub fn forward_input(
+    scope: &Scope,
+    mut send: impl FnMut(Option<&[u8]>) -> io::Result<()> + Send + 'static,
+) {
+    let (scope, is_terminal) = (scope.clone(), isatty(stdin()));
     thread::spawn(move || {
         let mut buffer = vec![0; MAX_CHUNK];
         loop {
@@ -62,7 +67,13 @@ pub fn forward_input(mut send: impl FnMut(Option<&[u8]>) -> io::Result<()> + Sen
             }
             match rustix::io::read(stdin(), &mut buffer[..]) {
                 Err(Errno::INTR | Errno::AGAIN) => {}
-                Ok(0) | Err(_) => return send(None),
+                // `nohup` leaves stdin open only for writing.
+                Ok(0) | Err(Errno::BADF) => return send(None),
+                Err(Errno::IO) if is_terminal => return send(None),
+                Err(error) => {
+                    scope.fail(Error::new(error).context("cannot read stdin"));
+                    return Ok(());
+                }
                 Ok(length) => send(Some(&buffer[..length]))?,
             }
         }
