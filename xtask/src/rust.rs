@@ -25,7 +25,8 @@ pub const BARE_METAL: Target = Target {
     triple: "aarch64-unknown-none-softfloat",
     packages: &["redoubt-hal", "redoubt-boot", "redoubt-root", "redoubt-rmm", "redoubt-bare"],
     profile: "firmware",
-    flags: &[],
+    // The monitor's own code must leave the SIMD registers alone: they hold the host's or a realm's.
+    flags: &["--cfg", "sha2_backend=\"soft\""],
     library: &["-Zbuild-std=core,alloc", "-Zbuild-std-features=compiler-builtins-mem"],
 };
 
