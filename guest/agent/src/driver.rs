@@ -7,6 +7,7 @@ use std::os::fd::AsRawFd;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 use redoubt_abi::ultra::{Approval, SealingFlags};
+use zerocopy::FromZeros;
 use zeroize::{Zeroize, Zeroizing};
 
 const DEVICE: &str = "/dev/redoubt-guest";
@@ -81,6 +82,12 @@ impl Driver {
         Ok(())
     }
 
+    /// Whether the monitor says that there is no root of trust, or is not Redoubt's.
+    pub fn lacks_root_of_trust(&self) -> bool {
+        let key = self.request_key(SealingFlags::THIS_GUEST, [0; 32], Approval::new_zeroed());
+        matches!(key, Err(Errno::ENOKEY | Errno::EOPNOTSUPP))
+    }
+
     /// Makes the `SEALING_KEY` ultracall.
     pub fn sealing_key(
         &self,
@@ -88,12 +95,7 @@ impl Driver {
         label: [u8; 32],
         approval: Approval,
     ) -> Result<Zeroizing<[u8; 32]>> {
-        let mut request = uapi::SealingKey { flags: flags.bits(), label, approval, key: [0; 32] };
-        // SAFETY: the request reads and writes one `SealingKey`, which outlives the call.
-        let result = unsafe { uapi::get_sealing_key(self.0.as_raw_fd(), &mut request) };
-        let key = Zeroizing::new(request.key);
-        request.key.zeroize();
-        result.map(|_| key).map_err(|errno| match errno {
+        self.request_key(flags, label, approval).map_err(|errno| match errno {
             Errno::EKEYREJECTED => anyhow!(
                 "the monitor refuses the owner's sealing key: the owner has not approved this guest"
             ),
@@ -101,5 +103,19 @@ impl Driver {
             Errno::EOPNOTSUPP => anyhow!("the machine's firmware has no sealing keys"),
             errno => anyhow!("cannot get a sealing key: {errno}"),
         })
+    }
+
+    fn request_key(
+        &self,
+        flags: SealingFlags,
+        label: [u8; 32],
+        approval: Approval,
+    ) -> nix::Result<Zeroizing<[u8; 32]>> {
+        let mut request = uapi::SealingKey { flags: flags.bits(), label, approval, key: [0; 32] };
+        // SAFETY: the request reads and writes one `SealingKey`, which outlives the call.
+        let result = unsafe { uapi::get_sealing_key(self.0.as_raw_fd(), &mut request) };
+        let key = Zeroizing::new(request.key);
+        request.key.zeroize();
+        result.map(|_| key)
     }
 }

@@ -2,7 +2,9 @@
 
 use std::sync::OnceLock;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use nix::errno::Errno;
+use nix::libc;
 use redoubt_abi::ultra::{self, OwnerKey};
 use redoubt_channel::agent::{Identity, KeyPair};
 use redoubt_channel::{Challenge, KEY_REM, key_statement};
@@ -21,7 +23,7 @@ enum Obeys {
     Owner([u8; 64]),
     /// An ordinary VM is its host's anyway.
     Anyone,
-    /// A realm that cannot tell its owner from its host, for this reason.
+    /// A realm that cannot tell its owner from its host, or is not what was measured, for this reason.
     Nobody(String),
 }
 
@@ -31,6 +33,7 @@ impl Agent {
         let key = KeyPair::generate().context("cannot make the channel's key")?;
         let bind = || {
             let driver = Driver::open()?;
+            check_files()?;
             driver.extend(KEY_REM, key_statement(&key.public))?;
             driver.personalization()
         };
@@ -57,12 +60,31 @@ impl Identity for Agent {
         self.token.get_or_init(request).clone()
     }
 
-    fn check_owner(&self, key: &OwnerKey) -> Result<(), String> {
+    fn admit(&self, key: Option<&OwnerKey>, attested: bool) -> Result<(), String> {
+        let unattestable = || Driver::open().is_ok_and(|driver| driver.lacks_root_of_trust());
         match &self.obeys {
             Obeys::Anyone => Ok(()),
-            Obeys::Owner(value) if *value == ultra::personalization(key) => Ok(()),
-            Obeys::Owner(_) => Err("this key is not the realm's owner's".to_owned()),
-            Obeys::Nobody(reason) => Err(format!("the realm cannot tell who owns it: {reason}")),
+            Obeys::Nobody(reason) => Err(format!("the realm obeys nobody: {reason}")),
+            Obeys::Owner(value) if Some(*value) != key.map(ultra::personalization) => {
+                Err("this key is not the realm's owner's".to_owned())
+            }
+            // An owner who checks nothing may have meant another guest, and been led here.
+            Obeys::Owner(_) if !attested && !unattestable() => {
+                Err("the realm takes only a channel that its owner has attested".to_owned())
+            }
+            Obeys::Owner(_) => Ok(()),
         }
     }
+}
+
+/// Linux boots on with files missing or cut short, and the host can hide its console's warning.
+fn check_files() -> Result<()> {
+    const READ_ALL: libc::c_int = 3;
+    const FAILURE: &str = "Initramfs unpacking failed";
+    let mut log = vec![0_u8; 1 << 20];
+    // SAFETY: the call writes no more than the given length.
+    let length = unsafe { libc::klogctl(READ_ALL, log.as_mut_ptr().cast(), log.len() as _) };
+    log.truncate(Errno::result(length).context("cannot read the kernel's log")? as usize);
+    ensure!(!String::from_utf8_lossy(&log).contains(FAILURE), "not all its files were unpacked");
+    Ok(())
 }

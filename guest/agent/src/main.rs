@@ -13,8 +13,9 @@ mod tool;
 use std::convert::Infallible;
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use redoubt_channel::Purpose;
 use redoubt_channel::agent::{Session, accept};
 use redoubt_init::{command, network, system};
@@ -25,6 +26,9 @@ use redoubt_protocol::stream::Duplex;
 use crate::identity::Agent;
 
 const NAME: &str = "redoubt-guest";
+/// How many streams may be open and not yet the owner's. Each can hold a window of memory, and the
+/// host is not to choose when the kernel kills a command for want of it.
+const MAX_STRANGERS: usize = 64;
 
 fn main() -> ExitCode {
     if system::is_init() {
@@ -48,7 +52,11 @@ fn serve() -> Result<Infallible> {
 }
 
 fn handle(stream: &Stream, agent: &Agent) -> Result<()> {
-    let Session { purpose, approval, reader, writer } = accept(stream.clone(), stream, agent)?;
+    static STRANGERS: AtomicUsize = AtomicUsize::new(0);
+    let has_room = STRANGERS.fetch_add(1, Ordering::Relaxed) < MAX_STRANGERS;
+    let session = has_room.then(|| accept(stream.clone(), stream, agent));
+    STRANGERS.fetch_sub(1, Ordering::Relaxed);
+    let Session { purpose, approval, reader, writer } = session.context("too many strangers")??;
     if let Some(approval) = approval {
         approval::keep(&approval);
     }

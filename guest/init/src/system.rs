@@ -26,7 +26,8 @@ pub fn is_init() -> bool {
 pub fn run(name: &str, agent: fn() -> Result<Infallible>) -> ! {
     let Err(error) = bring_up(name).and_then(|()| agent());
     eprintln!("{name}: {error:#}");
-    power_off()
+    // The host can cause this, by ending a guest's link. So no process gets to act on it.
+    end_with(&[Signal::SIGKILL])
 }
 
 fn bring_up(name: &str) -> Result<()> {
@@ -68,9 +69,13 @@ pub fn serve(
 
 /// Ends every other process, unmounts the disks and powers off.
 pub fn power_off() -> ! {
+    end_with(&[Signal::SIGTERM, Signal::SIGKILL])
+}
+
+fn end_with(signals: &[Signal]) -> ! {
     assert!(is_init(), "only process 1 may end the system");
     let everyone = Pid::from_raw(-1);
-    for signal in [Signal::SIGTERM, Signal::SIGKILL] {
+    for &signal in signals {
         if process::wait_until_childless(Duration::ZERO) {
             break;
         }

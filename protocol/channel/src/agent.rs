@@ -9,8 +9,11 @@ use redoubt_protocol::message::{receive, send_reply};
 use serde_bytes::{ByteArray, ByteBuf};
 
 use crate::record::{receive_handshake, send_handshake, split};
-use crate::{AgentKey, Challenge, Credentials, Purpose, Reader, Writer};
+use crate::{AgentKey, Challenge, Credentials, Proof, Purpose, Reader, Writer};
 use crate::{fault, noise, opening_statement};
+
+/// More than any credentials take, and little for a stranger to make the agent hold.
+const MAX_CREDENTIALS: u64 = 256;
 
 /// An agent's X25519 key. It lasts as long as the guest.
 pub struct KeyPair {
@@ -35,8 +38,9 @@ pub trait Identity {
     fn key(&self) -> &KeyPair;
     /// The token that vouches for that key.
     fn token(&self, challenge: &Challenge) -> Result<Vec<u8>, String>;
-    /// Refuses all but the key that it obeys.
-    fn check_owner(&self, owner: &OwnerKey) -> Result<(), String>;
+    /// Decides whether to obey a peer that has proved to hold the key `owner`, or no key, and that
+    /// has `attested` this agent or has not.
+    fn admit(&self, owner: Option<&OwnerKey>, attested: bool) -> Result<(), String>;
 }
 
 /// A channel whose other end is the owner.
@@ -68,16 +72,21 @@ pub fn accept<R: Read, W: Write>(
 
     let statement = opening_statement(handshake.get_handshake_hash());
     let (mut reader, mut writer) = split(handshake, reader, writer)?;
-    let Credentials { owner, signature, approval, purpose } = receive(&mut reader)?;
-    let verdict = identity.check_owner(&owner).and_then(|()| {
-        VerifyingKey::from_bytes(&owner)
-            .and_then(|key| key.verify_strict(&statement, &Signature::from_bytes(&signature)))
-            .map_err(|_| "the signature is not the owner's".to_owned())
+    let Credentials { proof, purpose } = receive(&mut (&mut reader).take(MAX_CREDENTIALS))?;
+    let approval = proof.as_ref().and_then(|&Proof { owner, approval, .. }| {
+        Some(Approval { owner, signature: *approval?, reserved: [0; 32] })
     });
+    let verdict = match &proof {
+        Some(proof) if !signs(proof, &statement) => Err("the signature is not the owner's".into()),
+        _ => identity.admit(proof.as_ref().map(|proof| &proof.owner), approval.is_some()),
+    };
     send_reply(&mut writer, verdict.as_ref().map_err(|reason| reason as &dyn Display))?;
     verdict.map_err(|reason| io::Error::new(ErrorKind::PermissionDenied, reason))?;
-
-    let approval =
-        approval.map(|signature| Approval { owner, signature: *signature, reserved: [0; 32] });
     Ok(Session { purpose, approval, reader, writer })
+}
+
+fn signs(proof: &Proof, statement: &[u8]) -> bool {
+    let signature = Signature::from_bytes(&proof.signature);
+    VerifyingKey::from_bytes(&proof.owner)
+        .is_ok_and(|key| key.verify_strict(statement, &signature).is_ok())
 }

@@ -51,12 +51,17 @@ pub enum Purpose {
 /// The owner's first message inside the channel.
 #[derive(Serialize, Deserialize)]
 struct Credentials {
+    proof: Option<Proof>,
+    purpose: Purpose,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Proof {
     owner: OwnerKey,
     /// Of [`opening_statement`].
     signature: ByteArray<64>,
     /// The signature of a [`redoubt_abi::ultra::Approval`].
     approval: Option<ByteArray<64>>,
-    purpose: Purpose,
 }
 
 /// A challenge that nobody could have foreseen.

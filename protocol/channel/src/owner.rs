@@ -8,7 +8,7 @@ use serde_bytes::{ByteArray, ByteBuf};
 use snow::HandshakeState;
 
 use crate::record::{receive_handshake, send_handshake, split};
-use crate::{AgentKey, Challenge, Credentials, Purpose, Reader, Writer};
+use crate::{AgentKey, Challenge, Credentials, Proof, Purpose, Reader, Writer};
 use crate::{fault, noise, opening_statement};
 
 /// Whoever has answered a handshake. It holds the private half of `key`, and may still be anyone.
@@ -20,6 +20,17 @@ pub struct Peer<R, W> {
     handshake: HandshakeState,
     reader: R,
     writer: W,
+}
+
+/// The owner, when it signs for a channel.
+pub struct Signer<'a> {
+    /// The owner's public key.
+    pub key: OwnerKey,
+    /// Signs with it.
+    pub sign: &'a dyn Fn(&[u8]) -> [u8; 64],
+    /// Only for a peer whose token is verified, and has its key in [`KEY_REM`](crate::KEY_REM). A
+    /// realm takes it as the owner's word that the owner knows whom it is talking to.
+    pub approval: Option<Approval>,
 }
 
 /// Makes the handshake, which gives away nothing but `challenge`. With none, no token is made.
@@ -38,20 +49,19 @@ pub fn greet<R: Read, W: Write>(
 }
 
 impl<R: Read, W: Write> Peer<R, W> {
-    /// Trusts the peer, and proves to it that this side holds the key `owner`, which `sign` uses.
-    ///
-    /// First verify the token, and that its [`KEY_REM`](crate::KEY_REM) holds the peer's key.
+    /// Trusts the peer, and proves the owner to it. An ordinary VM needs no `signer`.
     pub fn open(
         self,
-        owner: OwnerKey,
-        sign: impl FnOnce(&[u8]) -> [u8; 64],
-        approval: Option<&Approval>,
+        signer: Option<Signer>,
         purpose: Purpose,
     ) -> io::Result<(Reader<R>, Writer<W>)> {
-        let signature = sign(&opening_statement(self.handshake.get_handshake_hash())).into();
-        let approval = approval.map(|approval| approval.signature.into());
+        let proof = signer.map(|Signer { key, sign, approval }| Proof {
+            owner: key,
+            signature: sign(&opening_statement(self.handshake.get_handshake_hash())).into(),
+            approval: approval.map(|approval| approval.signature.into()),
+        });
         let (mut reader, mut writer) = split(self.handshake, self.reader, self.writer)?;
-        send(&mut writer, &Credentials { owner, signature, approval, purpose })?;
+        send(&mut writer, &Credentials { proof, purpose })?;
         receive_reply::<()>(&mut reader)?;
         Ok((reader, writer))
     }

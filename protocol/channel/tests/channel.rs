@@ -3,6 +3,7 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
+use std::sync::OnceLock;
 use std::thread;
 
 use ed25519_dalek::{Signer, SigningKey};
@@ -25,8 +26,9 @@ impl Identity for Agent {
         Ok([&challenge[..], &self.0.public].concat())
     }
 
-    fn check_owner(&self, key: &OwnerKey) -> Result<(), String> {
-        if *key == owner_key().verifying_key().to_bytes() { Ok(()) } else { Err("no".to_owned()) }
+    fn admit(&self, key: Option<&OwnerKey>, _: bool) -> Result<(), String> {
+        let is_owner = key == Some(&owner_key().verifying_key().to_bytes());
+        if is_owner { Ok(()) } else { Err("no".to_owned()) }
     }
 }
 
@@ -42,7 +44,7 @@ struct Opened {
     agents_socket: UnixStream,
 }
 
-fn open_as(claimed: &SigningKey, sign: impl FnOnce(&[u8]) -> [u8; 64]) -> Opened {
+fn open_as(claimed: &SigningKey, sign: impl Fn(&[u8]) -> [u8; 64]) -> Opened {
     let (owners_socket, agents_socket) = UnixStream::pair().unwrap();
     let copy = |socket: &UnixStream| socket.try_clone().unwrap();
     let agent = Agent(KeyPair::generate().unwrap());
@@ -51,7 +53,9 @@ fn open_as(claimed: &SigningKey, sign: impl FnOnce(&[u8]) -> [u8; 64]) -> Opened
         let peer = owner::greet(copy(&owners_socket), copy(&owners_socket), Some(CHALLENGE));
         let peer = peer.unwrap();
         assert_eq!((peer.key, &peer.token), (agent.0.public, &agent.token(&CHALLENGE)));
-        let opened = peer.open(claimed.verifying_key().to_bytes(), sign, None, Purpose::Command);
+        let signer =
+            owner::Signer { key: claimed.verifying_key().to_bytes(), sign: &sign, approval: None };
+        let opened = peer.open(Some(signer), Purpose::Command);
         (opened, accepted.join().unwrap())
     });
     Opened { owner, agent, owners_socket, agents_socket }
@@ -95,16 +99,15 @@ fn a_write_larger_than_a_record_arrives_whole() {
 #[test]
 fn the_agent_obeys_only_its_owners_signature_of_this_very_channel() {
     let other = SigningKey::from_bytes(&[2; 32]);
-    let mut earlier = [0; 64];
+    let earlier = OnceLock::new();
     let genuine = open_as(&owner_key(), |statement| {
-        earlier = owner_key().sign(statement).to_bytes();
-        earlier
+        *earlier.get_or_init(|| owner_key().sign(statement).to_bytes())
     });
     assert!(genuine.owner.is_ok() && genuine.agent.is_ok());
     for refused in [
         open_as(&other, |statement| other.sign(statement).to_bytes()),
         open_as(&owner_key(), |statement| other.sign(statement).to_bytes()),
-        open_as(&owner_key(), |_| earlier),
+        open_as(&owner_key(), |_| *earlier.wait()),
     ] {
         assert!(refused.owner.is_err());
         assert_eq!(refused.agent.err().unwrap().kind(), ErrorKind::PermissionDenied);

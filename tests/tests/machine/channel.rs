@@ -3,9 +3,12 @@
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, thread};
 
 use redoubt_channel::agent::{Identity, KeyPair, accept};
-use redoubt_channel::{Challenge, Purpose, owner::greet};
+use redoubt_channel::owner::{Signer, greet};
+use redoubt_channel::{Challenge, Purpose};
 use redoubt_launcher::Owner;
 use redoubt_protocol::command::{Output, Pipe};
 use redoubt_protocol::host::{self, GuestId};
@@ -79,7 +82,7 @@ impl Identity for Impostor<'_> {
         greet(self.realm, self.realm, Some(*challenge)).unwrap().token
     }
 
-    fn check_owner(&self, _: &[u8; 32]) -> Result<(), String> {
+    fn admit(&self, _: Option<&[u8; 32]>, _: bool) -> Result<(), String> {
         Ok(())
     }
 }
@@ -142,6 +145,8 @@ fn a_host_that_starts_or_answers_as_another_guest_is_caught_before_any_command()
 
     // Both of these have the right measurement and the right owner.
     scene.is_caught(Conduct::Divert(scene.realm), "run", &["challenge check"]);
+    // What was meant for an ordinary VM does not run in the owner's realm.
+    scene.is_caught(Conduct::Divert(scene.realm), "run --normal", &["not the realm's owner"]);
     let (_lifeline, twin) = scene.host.start(&upload).unwrap();
     scene.is_caught(Conduct::Divert(twin), "exec realm", &["another like it"]);
 }
@@ -154,6 +159,7 @@ fn the_host_can_neither_read_nor_change_nor_open_the_channel() {
     no_forged_output_or_status_is_shown(&scene);
     cut_input_does_not_end_like_whole_input(&scene);
     no_other_key_is_obeyed(&scene);
+    strangers_get_only_so_many_streams(&scene);
 
     // A command cannot spoil the agent's token.
     scene.under(Conduct::Honest, "exec realm", "umount /sys/kernel/config").success();
@@ -226,36 +232,84 @@ fn no_forged_output_or_status_is_shown(scene: &Scene) {
 }
 
 fn cut_input_does_not_end_like_whole_input(scene: &Scene) {
-    let script = format!("cat >/dev/null && {TRACED}");
+    // The agent kills the command's own process group, and this reader is in another.
+    let script = format!("setsid sh -c 'cat >/dev/null && {TRACED}'; exit");
     let end_of_input = |change| at(Towards::Agent, FIRST_OF_COMMAND + 2, change);
     scene.under(end_of_input(Some), "exec realm", &script).success();
     assert_eq!(scene.runs(), 1);
-    scene.under(end_of_input(|_| None), "exec realm", &script).exits(125);
+    let cut_once_it_reads = |_| {
+        thread::sleep(Duration::from_secs(3));
+        None
+    };
+    scene.under(end_of_input(cut_once_it_reads), "exec realm", &script).exits(125);
     assert_eq!(scene.runs(), 0);
+}
+
+fn strangers_get_only_so_many_streams(scene: &Scene) {
+    let held: Vec<_> = (0..70).map(|_| scene.stream_to(scene.realm)).collect();
+    let answered = held.iter().filter(|&stream| greet(stream, stream, None).is_ok()).count();
+    assert!((1..=64).contains(&answered), "{answered}");
 }
 
 fn no_other_key_is_obeyed(scene: &Scene) {
     scene.is_caught(Conduct::Honest, "exec realm --key other.key", &["owner check"]);
     // The host need not use `redoubt`, so the agent has to refuse too.
-    let open = |guest, key: &str, purpose| {
+    let open = |guest, key: &str, attested: bool, purpose| {
         let owner = Owner::open(Some(&scene.sandbox.path(key))).unwrap();
+        let approval = attested.then(|| owner.approve(&Default::default()));
+        let signer = Signer { key: owner.public_key(), sign: &|text| owner.sign(text), approval };
         let stream = scene.stream_to(guest);
-        let peer = greet(&stream, &stream, None).unwrap();
-        let opened = peer.open(owner.public_key(), |text| owner.sign(text), None, purpose);
-        opened.map(drop).map_err(|refusal| refusal.to_string())
+        let opened = greet(&stream, &stream, None).unwrap().open(Some(signer), purpose);
+        opened.map_or_else(|refusal| refusal.to_string(), |_| "obeyed".to_owned())
     };
-    open(scene.realm, "redoubt/owner.key", Purpose::Command).unwrap();
-    for purpose in [Purpose::Command, Purpose::PowerOff] {
-        let refusal = open(scene.realm, "other.key", purpose).unwrap_err();
-        assert!(refusal.contains("not the realm's owner"), "{refusal}");
-    }
+    // Two realms that cannot vouch for themselves.
+    let (upload, _) = scene.host.last_start();
+    let (mut no_driver, mut broken_files) = (upload.clone(), upload);
+    no_driver.spec.append += " initcall_blacklist=redoubt_guest_init";
+    broken_files.initrd.extend(b"no archive");
+    let [no_driver, broken_files] =
+        [no_driver, broken_files].map(|upload| scene.host.start(&upload).unwrap());
 
-    // A realm that cannot read its personalization value obeys nobody, rather than anybody.
-    let (mut upload, _) = scene.host.last_start();
-    upload.spec.append += " initcall_blacklist=redoubt_guest_init";
-    let (_lifeline, ownerless) = scene.host.start(&upload).unwrap();
-    let refusal = open(ownerless, "other.key", Purpose::Command).unwrap_err();
-    assert!(refusal.contains("cannot tell who owns it"), "{refusal}");
+    const OWNER: &str = "redoubt/owner.key";
+    for (answer, expected) in [
+        (open(scene.realm, OWNER, true, Purpose::Command), "obeyed"),
+        (open(scene.realm, "other.key", true, Purpose::Command), "not the realm's owner"),
+        (open(scene.realm, "other.key", true, Purpose::PowerOff), "not the realm's owner"),
+        // As if led here from a machine with no root of trust.
+        (open(scene.realm, OWNER, false, Purpose::Command), "its owner has attested"),
+        (open(no_driver.1, "other.key", true, Purpose::Command), "obeys nobody"),
+        (open(broken_files.1, OWNER, true, Purpose::Command), "not all its files"),
+    ] {
+        assert!(answer.contains(expected), "{answer}");
+    }
+}
+
+#[test]
+fn only_the_owners_power_off_sends_sigterm_and_a_panic_reports_lost_writes() {
+    let sandbox = Sandbox::new();
+    sandbox.redoubt("start ordinary --normal --memory 64M --host-cpus 1", &[]).success();
+    // Returns how a run with a disk ended, and whether a daemon wrote to it on `SIGTERM`.
+    let ending_with = |last: &str| {
+        sandbox.write("disk", [0; 4096]);
+        let script = format!(
+            "setsid sh -c 'trap \"echo TERM >/dev/vda; exit\" TERM; touch /up; sleep 999 & wait' &
+            until test -e /up; do sleep 0.1; done; {last}"
+        );
+        let outcome =
+            sandbox.redoubt("run --disk disk --machine", &[MACHINE, "--", "sh", "-c", &script]);
+        (outcome, fs::read(sandbox.path("disk")).unwrap().starts_with(b"TERM"))
+    };
+    let (by_the_owner, signalled) = ending_with("true");
+    assert!(by_the_owner.status.success() && signalled, "{by_the_owner}");
+
+    // To the agent, this is the host ending its link.
+    let unplug = "cd /sys/bus/virtio/drivers/*vsock*; echo virtio* >unbind; sleep 999";
+    let (by_the_link, signalled) = ending_with(unplug);
+    by_the_link.fails_naming(&["powered off"]);
+    assert!(!signalled);
+
+    let (panicked, _) = ending_with("echo 1 >/proc/sys/vm/panic_on_oom; exec tail /dev/zero");
+    panicked.fails_naming(&["panic", "last writes"]);
 }
 
 #[test]

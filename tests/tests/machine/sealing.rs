@@ -87,7 +87,9 @@ fn the_hosts_code_under_the_owners_name_opens_nothing(sandbox: &Sandbox, stored:
     );
     sandbox.write("the host's", initrd(&script));
     let options = ["--machine", MACHINE, "--initrd", "the host's"];
-    let console = sandbox.redoubt("run --append quiet", &options).success();
+    let outcome = sandbox.redoubt("run --append quiet", &options);
+    assert_unattested(&outcome, Some("--initrd"));
+    let console = outcome.success();
     let shown = console.split_once("BEGIN").and_then(|(_, rest)| rest.split_once("END"));
     let expected = ["has not approved", WRONG_KEY, "monitor refuses", WRONG_KEY, "its own"];
     assert_lines(shown.unwrap_or_else(|| panic!("{console}")).0.trim(), &expected);
@@ -122,7 +124,9 @@ fn without_a_root_of_trust_nothing_is_sealed_and_stderr_says_unattested() {
     let sandbox = Sandbox::new();
     sandbox.copy(&images().firmware(), "flash");
     let script = "for kind in '' --this-guest; do redoubt-guest seal $kind 2>&1; done";
-    let outcome = sandbox.redoubt("run --firmware flash -- sh -c", &[script]);
+    sandbox.redoubt("start realm --firmware flash --host-cpus 1", &[]).success();
+    let outcome = sandbox.redoubt("exec realm -- sh -c", &[script]);
     assert_lines(&outcome.exits(1), &["no root of trust"; 2]);
     assert_unattested(&outcome, Some("--firmware"));
+    sandbox.redoubt("start unwitting", &[]).fails_naming(&["repeat the --firmware"]);
 }

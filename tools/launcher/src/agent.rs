@@ -25,6 +25,10 @@ pub enum Unattested {
     OrdinaryVm,
     /// Its machine has no root of trust.
     NoRootOfTrust,
+    /// Its token is good, but its machine boots any firmware.
+    SecureBootOff,
+    /// There is no agent, and only a console.
+    OwnInitrd,
 }
 
 impl fmt::Display for Unattested {
@@ -33,6 +37,12 @@ impl fmt::Display for Unattested {
             Self::OnHost => "--on-host runs the command on the untrusted host",
             Self::OrdinaryVm => "--normal makes an ordinary VM",
             Self::NoRootOfTrust => "with this --firmware or --qemu there is no root of trust",
+            Self::SecureBootOff => {
+                "the machine has secure boot off, so any firmware can sign its tokens"
+            }
+            Self::OwnInitrd => {
+                "with --initrd there is only the console, which the host can read and write"
+            }
         })
     }
 }

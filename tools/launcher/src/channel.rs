@@ -5,7 +5,8 @@ use std::{io, os::unix::net::UnixStream, time::Duration};
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use redoubt_abi::measurement::Measurement;
 use redoubt_channel::{
-    AgentKey, Challenge, KEY_REM, Purpose, key_statement, new_challenge, owner::greet,
+    AgentKey, Challenge, KEY_REM, Purpose, key_statement, new_challenge,
+    owner::{Signer, greet},
 };
 use redoubt_identity::Owner;
 use redoubt_verifier::{Anchors, Expected, RealmClaims, Token};
@@ -78,15 +79,18 @@ impl KnownAgent {
         );
 
         let sign = |statement: &[u8]| owner.sign(statement);
-        let open = |_: &mut _| peer.open(owner.public_key(), sign, approval.as_ref(), purpose);
+        // The host of an ordinary VM could take the owner's signature to a realm.
+        let signer =
+            self.realm.is_some().then(|| Signer { key: owner.public_key(), sign: &sign, approval });
+        let open = |_: &mut _| peer.open(signer, purpose);
         let (reader, writer) =
             within(patience, &mut stream, open).context("the agent did not accept its owner")?;
+        let unattested = match attestable {
+            Ok((_, anchor)) => (!anchor.secure_boot()).then_some(Unattested::SecureBootOff),
+            Err(cause) => Some(cause),
+        };
         self.key = Some(key);
-        Ok(Agent {
-            reader: Box::new(reader),
-            writer: Box::new(writer),
-            unattested: attestable.err(),
-        })
+        Ok(Agent { reader: Box::new(reader), writer: Box::new(writer), unattested })
     }
 }
 

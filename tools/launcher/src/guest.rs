@@ -228,13 +228,16 @@ impl Guest {
         let Some(mut disks) = disks.take() else { return Ok(()) };
         self.ports.iter().for_each(|port| port.close());
 
+        let answers = self.record().agent.is_some_and(|agent| agent.has_answered());
+        let orderly = answers && !disks.is_empty();
         let (ending, written_out) = match self.ending_within(Duration::ZERO) {
             Some(ending) => {
-                (ending.map_or_else(|error| error, |ending| anyhow!("{ending}")), Ok(()))
+                let is_whole = !orderly || matches!(ending, Ok(Ending::PoweredOff));
+                let ending = ending.map_or_else(|error| error, |ending| anyhow!("{ending}"));
+                let loss = anyhow!("the guest's disks may lack its last writes: {ending:#}");
+                (ending, if is_whole { Ok(()) } else { Err(loss) })
             }
             None => {
-                let answers = self.record().agent.is_some_and(|agent| agent.has_answered());
-                let orderly = answers && !disks.is_empty();
                 let written_out = if orderly { self.power_off() } else { Ok(()) };
                 self.kill();
                 (anyhow!("{}", Ending::Killed), written_out)

@@ -86,6 +86,13 @@ impl Machine {
                 let access = Access::Shared { folder: folder.clone(), boot, membership };
                 let machine = Self(Arc::new(Inner { hardware, anchor, access }));
                 options.check_against(needs, &machine.0.hardware)?;
+                ensure!(
+                    machine.anchor().is_some()
+                        || options.firmware.is_some()
+                        || options.qemu.is_some(),
+                    "the machine is already up with no root of trust: to join it unattested, \
+                    repeat the --firmware or --qemu that booted it"
+                );
                 return Ok(machine);
             }
             ensure!(

@@ -111,7 +111,10 @@ impl PreparedGuest {
         let has_agent = options.initrd.is_none();
         // Beside an agent the console only explains failures, and each line costs time.
         let quiet = has_agent.then(|| "quiet".to_owned());
-        let append: Vec<_> = quiet.into_iter().chain(options.append.clone()).collect();
+        // A hostile device may make a driver fail, and the kernel is not to run on after that.
+        let strict = (has_agent && options.realm).then(|| "oops=panic".to_owned());
+        let append: Vec<_> =
+            quiet.into_iter().chain(strict).chain(options.append.clone()).collect();
         let spec = GuestSpec {
             cpus: options.cpus,
             memory: whole_mebibytes(options.memory).bytes(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, PreparedGuest};
+use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, PreparedGuest, Unattested};
 
 use crate::{
     args::{Exec, MachineChoice, Start},
@@ -24,9 +24,10 @@ pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
         let (folder, options) = (args.machine.path()?, args.hardware.options(&args.identity));
         let machine = run::get_machine(scope, Some(&folder), &options, prepared.needs(), &images)?;
         let guest = run::start_guest(scope, prepared, &machine, &args.name, &owner, None)?;
-        if args.guest.initrd.is_none() {
-            session::warn_if_unattested(&guest.connect_agent()?)?;
-        }
+        session::warn_if_unattested(match args.guest.initrd {
+            Some(_) => Some(Unattested::OwnInitrd),
+            None => guest.connect_agent()?.unattested(),
+        })?;
         Ok(guest)
     })?;
     guest.wait().map(|()| 0)

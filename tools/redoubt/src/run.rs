@@ -10,6 +10,7 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use redoubt_launcher::{
     Emulator, Guest, Images, Machine, MachineFolder, MachineOptions, Needs, Owner, PreparedGuest,
+    Unattested,
 };
 
 use crate::{args::Run, background, progress, scope::Scope, session};
@@ -73,6 +74,7 @@ fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
     } else {
         let (screen, console) = io::pipe()?;
         let guest = start_guest(scope, prepared, &machine, &name, &owner, Some(console))?;
+        session::warn_if_unattested(Some(Unattested::OwnInitrd))?;
         // A guest that has ended already takes no input, but its output still counts.
         session::attach_console(scope, screen, guest.connect_console().ok())?;
         guest.wait().map(|()| 0)

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Error, Result, bail, ensure};
-use redoubt_launcher::Agent;
+use redoubt_launcher::{Agent, Unattested};
 use redoubt_protocol::{
     command::{ByteBuf, Command, Event, Pipe},
     message::MAX_CHUNK,
@@ -35,7 +35,7 @@ pub fn run_command(
     explain: impl Fn(Error) -> Error,
 ) -> Result<u8> {
     progress::clear();
-    warn_if_unattested(&agent)?;
+    warn_if_unattested(agent.unattested())?;
     let lost = |error| lost_agent(error, &explain);
     let bytes = |text: OsString| ByteBuf::from(text.into_vec());
     let mut command =
@@ -72,9 +72,9 @@ pub fn run_command(
     }
 }
 
-/// Says so on stderr if the user has chosen an agent that nothing vouches for.
-pub fn warn_if_unattested(agent: &Agent) -> Result<()> {
-    let Some(cause) = agent.unattested() else { return Ok(()) };
+/// Says so on stderr if the user has chosen a guest that nothing vouches for.
+pub fn warn_if_unattested(cause: Option<Unattested>) -> Result<()> {
+    let Some(cause) = cause else { return Ok(()) };
     progress::clear();
     stdio::write(Pipe::Stderr, format!("redoubt: the channel is unattested: {cause}\n").as_bytes())
 }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
+use std::mem::ManuallyDrop;
 use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -38,9 +39,13 @@ pub fn run(
         in_mid_line: false,
         buffer: vec![0; MAX_CHUNK],
     };
-    // The kill comes before the streams close, or a broken connection would look to the command
-    // like the end of its input.
-    session.serve(process, inbox).inspect_err(|_| process.kill_group())
+    // A broken connection must not look to any process like the end of its input.
+    session.serve(process, inbox).inspect_err(|_| {
+        process.kill_group();
+        if let (Some(stdin), None) = (session.streams.stdin.take(), &session.streams.terminal) {
+            hold_in_background(stdin);
+        }
+    })
 }
 
 struct Session<'a, W> {
@@ -168,6 +173,17 @@ fn discard_in_background(mut pipe: File) {
     if fcntl(&pipe, FcntlArg::F_SETFL(OFlag::empty())).is_ok() {
         let _ = thread::Builder::new().spawn(move || io::copy(&mut pipe, &mut io::sink()));
     }
+}
+
+/// Keeps the writing end of a pipe open until it has no reader, such as a child in another group.
+fn hold_in_background(pipe: File) {
+    // Only the thread closes it, so it stays open if there is no thread.
+    let pipe = ManuallyDrop::new(pipe);
+    let _ = thread::Builder::new().spawn(move || {
+        let pipe = ManuallyDrop::into_inner(pipe);
+        let mut errors = [PollFd::new(pipe.as_fd(), PollFlags::empty())];
+        while poll(&mut errors, PollTimeout::NONE) == Err(Errno::EINTR) {}
+    });
 }
 
 fn shell_status(status: ExitStatus) -> u8 {
