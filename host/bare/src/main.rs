@@ -17,6 +17,7 @@ mod fault;
 
 mod check;
 mod cpus;
+mod devices;
 mod gic;
 mod guest;
 mod memory;

@@ -16,6 +16,9 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 fn boot(name: &str, change: impl FnOnce(&mut Hardware)) -> Transcript {
     let images = Images::from_env().unwrap();
     let mut hardware = Hardware::new(&images);
+    if name.starts_with("dma::virtio") {
+        hardware.qemu = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abi/qemu-with-disk.sh").into();
+    }
     change(&mut hardware);
     run_payload(&hardware, &images.bare_host(), format!("{name}\n").as_bytes(), TIMEOUT).unwrap()
 }
