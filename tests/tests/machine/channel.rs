@@ -313,6 +313,15 @@ fn only_the_owners_power_off_sends_sigterm_and_a_panic_reports_lost_writes() {
 }
 
 #[test]
+fn stderr_says_when_secure_boot_is_off() {
+    let sandbox = Sandbox::new();
+    sandbox.redoubt("machine create open --no-secure-boot", &[]).success();
+    let outcome = sandbox.redoubt("run --machine open --host-cpus 1 -- true", &[]);
+    outcome.success();
+    assert_unattested(&outcome, Some("secure boot off"));
+}
+
+#[test]
 fn the_attestation_demo_verifies_one_token_and_refuses_three() {
     let story = Sandbox::new().redoubt("demo attestation", &[]).success();
     let count = |verdict| story.matches(verdict).count();
