@@ -2,25 +2,22 @@
 //!
 //! A boot takes seconds, so one test often checks several related things on one guest.
 
-mod agents;
 mod attestation;
 mod channel;
 mod command;
 mod devices;
 mod ending;
-mod folders;
 mod guest_driver;
 mod guests;
 mod hostile_host;
-mod identity;
 mod isolation;
 mod kernels;
-mod kvm;
 mod measured_boot;
 mod payloads;
 mod refusals;
 mod sandbox;
 mod sealing;
 mod secure_boot;
+mod slow;
 mod terminal;
 mod update;
