@@ -228,6 +228,11 @@ static void kills(void)
 
 static void exhaustion(void)
 {
+	// Freed pages count as available only once they have left the CPUs' own lists.
+	int list_share = open("/proc/sys/vm/percpu_pagelist_high_fraction", O_WRONLY);
+	EXPECT(write(list_share, "100000", 6), 6);
+	close(list_share);
+
 	// Ordinary pages fill the host much faster than granules do.
 	long size = meminfo("MemAvailable:") - 32 * MIB;
 	int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;

@@ -17,6 +17,7 @@ use crate::harness::{Host, PAGE, UNPROTECTED, granule, realm_params, rec_params,
 const CPUS: u64 = 4;
 /// The granules that the calls name. Each CPU has one more, for its parameters.
 const SHARED: u64 = 28;
+const COMMANDS: usize = 23;
 const ROUNDS: u64 = 100;
 const CALLS_A_ROUND: usize = 500;
 
@@ -96,8 +97,8 @@ impl Chaos<'_> {
             }
             rmi::REC_CREATE => {
                 let aux = [other, self.granule(4..SHARED), self.granule(4..SHARED)].map(Pa);
-                self.host.write(self.page, &rec_params(self.one_of(&[0, 1]), aux));
-                &[rd, rec, page]
+                self.host.write(self.page, &rec_params(self.one_of(&[0, 1, 2]), aux));
+                &[rd, self.granule(2..SHARED), page]
             }
             rmi::REC_ENTER => {
                 let mut enter = RecEnter::new_zeroed();
@@ -177,7 +178,11 @@ fn after_racing_random_calls_every_granule_comes_back_wiped() {
     let (machine, vmids) = (Machine::new((SHARED + CPUS) as usize), Arc::default());
     let host = || Host::on(Arc::clone(&machine), Arc::clone(&vmids));
     let mut succeeded = BTreeSet::new();
-    for round in 0..ROUNDS {
+    // Which calls succeed depends on the races, so this goes on until every command has.
+    for round in 0..20 * ROUNDS {
+        if round >= ROUNDS && succeeded.len() == COMMANDS {
+            break;
+        }
         build_realm(&host(), round % 4 != 0);
         thread::scope(|scope| {
             let cpus = [0, 1, 2, 3].map(|cpu| {
@@ -191,5 +196,5 @@ fn after_racing_random_calls_every_granule_comes_back_wiped() {
         });
         take_everything_back(&host());
     }
-    assert_eq!(succeeded.len(), 23, "only these commands ever succeeded: {succeeded:x?}");
+    assert_eq!(succeeded.len(), COMMANDS, "only these commands ever succeeded: {succeeded:x?}");
 }
