@@ -73,7 +73,9 @@ fn the_host_has_all_its_memory_back_after_twenty_realms() {
     const NOISE_KIB: u64 = 2048;
     const REALM: &str = "run --machine shared --memory 64M";
     let sandbox = Sandbox::new();
-    let holder = sandbox.spawn("run --machine shared --on-host -- sh -c", &["echo began; cat"]);
+    // Keeps the CPUs' own lists of free pages short, as pages come and go there unseen.
+    let hold = "echo 100000 >/proc/sys/vm/percpu_pagelist_high_fraction && echo began && cat";
+    let holder = sandbox.spawn("run --machine shared --on-host -- sh -c", &[hold]);
     holder.wait_for("began");
     // What the host allocates once, for its first guest, is no leak.
     sandbox.script(&format!("{REALM} --normal"), "true");
@@ -103,8 +105,9 @@ fn the_host_has_all_its_memory_back_after_twenty_realms() {
         }
     }
     wait_until("the killed realm is gone", || Memory::of(&sandbox).in_realms == 0);
-    let after = Memory::of(&sandbox);
-    assert!(after.free + NOISE_KIB > before.free, "{before:?}, {after:?}");
+    // The kernel frees some of a guest's memory in the background.
+    let is_back = || Memory::of(&sandbox).free + NOISE_KIB > before.free;
+    wait_until(&format!("the host has {before:?} again"), is_back);
     holder.finish().success();
     sandbox.assert_nothing_is_left_running();
 }
