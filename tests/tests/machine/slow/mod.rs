@@ -5,3 +5,4 @@ mod folders;
 mod identity;
 mod kvm;
 mod large;
+mod memory;
