@@ -16,7 +16,8 @@ use zerocopy::{FromZeros, transmute};
 
 use crate::granule::{Bytes, GranuleError, Lock, Space};
 use crate::layout::{GRANULE, Ram};
-use crate::vcpu::{Capabilities, Context, FaultAddress, RunSetup, Simd, Translation, Trap, Vcpu};
+use crate::translation::Translation;
+use crate::vcpu::{Capabilities, Context, FaultAddress, RunSetup, Simd, Trap, Vcpu};
 
 #[repr(C, align(16))]
 struct Granule {

@@ -14,6 +14,7 @@ mod arm;
 pub mod fake;
 pub mod granule;
 pub mod layout;
+pub mod translation;
 pub mod vcpu;
 
 #[cfg(target_os = "none")]

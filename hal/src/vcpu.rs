@@ -5,6 +5,8 @@ use redoubt_abi::call::Registers;
 use redoubt_abi::rmi::{GicEntry, Timers};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
+use crate::translation::Translation;
+
 /// PSTATE with debug exceptions, system errors and interrupts masked.
 pub(crate) const PSTATE_MASKED: u64 = 0b1111 << 6;
 
@@ -98,20 +100,6 @@ pub struct Simd {
     v: [u128; 32],
     fpsr: u64,
     fpcr: u64,
-}
-
-/// A realm's stage 2 translation.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Translation {
-    /// The first root table.
-    pub root: Pa,
-    /// The width of the IPA space, in bits.
-    pub ipa_width: u32,
-    /// The level of the root tables.
-    pub root_level: u16,
-    /// The tag of its TLB entries.
-    pub vmid: u16,
 }
 
 /// Everything about a run that is not the virtual CPU's own state.

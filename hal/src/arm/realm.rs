@@ -5,6 +5,7 @@ mod keys;
 mod run;
 mod simd;
 mod slots;
+mod translation;
 mod vgic;
 
 use core::arch::asm;
@@ -12,9 +13,9 @@ use core::cell::Cell;
 use core::sync::atomic::AtomicU8;
 use core::{ptr, slice};
 
+use redoubt_abi::Pa;
 use redoubt_abi::call::{Conduit, Registers};
 use redoubt_abi::el3::Client;
-use redoubt_abi::{Ipa, Pa};
 
 pub use self::run::Running;
 use self::slots::Slots;
@@ -23,7 +24,7 @@ use super::mmu;
 use super::start::cpu_index;
 use crate::granule::{Bytes, LOCKED_FOR_EVER, Lock};
 use crate::layout::{GRANULE, RAM_BASE, Ram};
-use crate::vcpu::{Capabilities, Translation};
+use crate::vcpu::Capabilities;
 
 vectors!(2, own = host_copy::recover_or_panic);
 
@@ -124,30 +125,6 @@ impl Cpu {
         El3.release_granule(granule.pa()).ok().expect("the granule was claimed");
     }
 
-    /// Makes every CPU forget a realm's mapping of the page or block at `ipa`.
-    #[inline]
-    pub fn invalidate_mapping(&self, translation: &Translation, ipa: Ipa) {
-        with_vmid(translation, || {
-            // SAFETY: forgetting a translation is always sound. Entries that combine both stages
-            // are not tagged with their IPA, so all of those have to go.
-            unsafe {
-                asm!(
-                    "tlbi ipas2e1is, {}",
-                    "dsb ish",
-                    "tlbi vmalle1is",
-                    in(reg) ipa.0 / GRANULE,
-                    options(nostack),
-                );
-            }
-        });
-    }
-
-    /// Makes every CPU forget all of a realm's mappings and tables.
-    pub fn invalidate_realm(&self, translation: &Translation) {
-        // SAFETY: forgetting a translation is always sound.
-        with_vmid(translation, || unsafe { asm!("tlbi vmalls12e1is", options(nostack)) });
-    }
-
     #[inline]
     pub(crate) fn ram(&self) -> Ram {
         self.ram
@@ -162,28 +139,6 @@ impl Cpu {
     pub(crate) fn wipe(granule: &mut Bytes) {
         // SAFETY: the only caller passes a slot, which is aligned and cacheable.
         unsafe { mmu::wipe(granule.as_mut_ptr()) }
-    }
-}
-
-#[inline]
-fn vttbr(translation: &Translation) -> u64 {
-    u64::from(translation.vmid) << 48 | translation.root.0
-}
-
-/// TLB maintenance applies to the current VMID, and is as wide as `VTCR_EL2` says.
-#[inline]
-fn with_vmid(translation: &Translation, invalidate: impl FnOnce()) {
-    let (old_vttbr, old_vtcr) = (read_sysreg!(vttbr_el2), read_sysreg!(vtcr_el2));
-    // SAFETY: EL2 does not translate through stage 2, and the old values are back at the end.
-    unsafe {
-        asm!("dsb ishst", options(nostack));
-        write_sysreg!(vtcr_el2, run::vtcr(translation));
-        write_sysreg!(vttbr_el2, vttbr(translation));
-        asm!("isb", options(nostack));
-        invalidate();
-        asm!("dsb ish", "isb", options(nostack));
-        write_sysreg!(vttbr_el2, old_vttbr);
-        write_sysreg!(vtcr_el2, old_vtcr);
     }
 }
 

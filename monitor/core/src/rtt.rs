@@ -6,7 +6,7 @@ mod walk;
 use redoubt_abi::call::Refusal;
 use redoubt_abi::rmi::{ERROR_INPUT, RealmParams, error_rtt};
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
-use redoubt_hal::vcpu::Translation;
+use redoubt_hal::translation::Translation;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use self::entry::{Entry, HostMapping, Table};

@@ -6,9 +6,10 @@ use core::mem::MaybeUninit;
 use redoubt_abi::rmi::{GicExit, Timer, Timers};
 
 use super::simd::{self, HostSve};
-use super::{Cpu, run_lower, vgic, vttbr};
+use super::translation::{vtcr, vttbr};
+use super::{Cpu, run_lower, vgic};
 use crate::arm::exception::{self, Vector};
-use crate::vcpu::{Context, El1Registers, FaultAddress, RunSetup, Simd, Translation, Trap, Vcpu};
+use crate::vcpu::{Context, El1Registers, FaultAddress, RunSetup, Simd, Trap, Vcpu};
 
 register_bank! {
     /// The EL2 registers that confine a realm, or that its exceptions overwrite, and that EL3 does
@@ -60,13 +61,6 @@ const MDCR_HOST_PMU: u64 = 0x1f | 1 << 7;
 const CNTHCTL_REALM: u64 = 0b11;
 const CNTHCTL_MASK_VIRTUAL: u64 = 1 << 18;
 const CNTHCTL_MASK_PHYSICAL: u64 = 1 << 19;
-
-#[inline]
-pub(super) fn vtcr(translation: &Translation) -> u64 {
-    /// 16-bit VMIDs, 48-bit physical addresses, 4 KiB granules, cached and shareable walks.
-    const FIXED: u64 = 1 << 31 | 1 << 19 | 0b101 << 16 | 0b11 << 12 | 1 << 10 | 1 << 8;
-    FIXED | (2 - u64::from(translation.root_level)) << 6 | (64 - u64::from(translation.ipa_width))
-}
 
 impl Cpu {
     /// Puts a virtual CPU's state on this CPU while `body` runs it, and then the host's again.

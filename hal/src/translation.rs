@@ -1,0 +1,18 @@
+//! What the hardware needs to know of a realm's tables.
+
+use redoubt_abi::Pa;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// A realm's stage 2 translation.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct Translation {
+    /// The first root table.
+    pub root: Pa,
+    /// The width of the IPA space, in bits.
+    pub ipa_width: u32,
+    /// The level of the root tables.
+    pub root_level: u16,
+    /// The tag of its TLB entries.
+    pub vmid: u16,
+}
