@@ -32,7 +32,7 @@ pub const ERROR_REALM_OFF: Status = Status(0x102);
 /// The REC is in the wrong state.
 pub const ERROR_REC: Status = Status(3);
 
-/// An RTT walk ended early, or at the wrong kind of entry, at this `level`.
+/// An RTT walk ended early, or at the wrong kind of entry, at this `level`. Level -1 is 0xff.
 pub const fn error_rtt(level: u8) -> Status {
     Status(4 | (level as u64) << 8)
 }

@@ -10,9 +10,11 @@ pub struct Translation {
     /// The first root table.
     pub root: Pa,
     /// The width of the IPA space, in bits.
-    pub ipa_width: u32,
+    pub ipa_width: u16,
     /// The level of the root tables.
-    pub root_level: u16,
+    pub root_level: i16,
+    /// 1 if the tables have the format of LPA2, and else 0.
+    pub lpa2: u16,
     /// The tag of its TLB entries.
     pub vmid: u16,
 }

@@ -1,6 +1,6 @@
 //! Feature register 0.
 
-/// What realms can have on this machine. LPA2, SVE and the PMU are not offered.
+/// What realms can have on this machine. SVE and the PMU are not offered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Features {
     /// The widest IPA space, in bits.
@@ -18,9 +18,11 @@ pub struct Features {
 impl Features {
     /// The register's value.
     pub const fn encode(self) -> u64 {
+        const LPA2: u64 = 1 << 8;
         const SHA_256: u64 = 1 << 32;
         const SHA_512: u64 = 1 << 33;
         self.ipa_width as u64
+            | LPA2
             | (self.breakpoints as u64 - 1) << 14
             | (self.watchpoints as u64 - 1) << 20
             | SHA_256

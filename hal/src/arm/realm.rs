@@ -103,6 +103,7 @@ impl Cpu {
             }
             slice::from_raw_parts(start, granules)
         };
+        translation::check_features();
         let capabilities = capabilities();
         Self { index, ram, granule_table, capabilities, slots, last_rec: Cell::default() }
     }

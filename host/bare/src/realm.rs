@@ -4,7 +4,9 @@ use alloc::vec::Vec;
 use core::ops::Range;
 use core::sync::atomic::{AtomicU16, Ordering};
 
-use redoubt_abi::rmi::{Client, DataFlags, EntryState, RealmParams, RecFlags, RecParams, Ripas};
+use redoubt_abi::rmi::{
+    Client, DataFlags, EntryState, RealmFlags, RealmParams, RecFlags, RecParams, Ripas,
+};
 use redoubt_abi::{Ipa, Pa};
 use zerocopy::FromZeros;
 
@@ -75,6 +77,12 @@ pub fn shaped(width: u8, level: i64, roots: u32) -> RealmParams {
 /// Valid parameters with an unused VMID and the usual [`WIDTH`].
 pub fn params() -> RealmParams {
     shaped(WIDTH, 0, 1)
+}
+
+/// The same parameters, for tables in the format of LPA2.
+pub fn with_lpa2(mut params: RealmParams) -> RealmParams {
+    params.flags |= RealmFlags::LPA2;
+    params
 }
 
 /// A realm, as its host knows it.

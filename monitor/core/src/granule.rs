@@ -176,7 +176,11 @@ impl<'a> Delegated<'a> {
     #[inline]
     pub fn become_table(self, descriptor: impl Fn(usize) -> u64) {
         let mut table = self.0.cast::<[u64; ENTRIES]>();
-        table.iter_mut().enumerate().for_each(|(index, slot)| *slot = descriptor(index));
+        // The compiler unrolls a row, but not the whole table.
+        const ROW: usize = 32;
+        for (row, slots) in table.as_chunks_mut::<ROW>().0.iter_mut().enumerate() {
+            *slots = core::array::from_fn(|column| descriptor(row * ROW + column));
+        }
         table.lock().set_state(State::Rtt as u8);
     }
 

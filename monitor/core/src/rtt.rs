@@ -1,15 +1,17 @@
 //! Realm translation tables: a realm's stage 2 tables, which the host shapes but cannot touch.
 
 mod entry;
+mod level;
 mod walk;
 
 use redoubt_abi::call::Refusal;
-use redoubt_abi::rmi::{ERROR_INPUT, RealmParams, error_rtt};
+use redoubt_abi::rmi::{ERROR_INPUT, RealmFlags, RealmParams};
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 use redoubt_hal::translation::Translation;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 pub use self::entry::{Entry, HostMapping, Table};
+pub use self::level::Level;
 pub use self::walk::Walk;
 use crate::granule::MAX_GROUP;
 
@@ -19,53 +21,9 @@ pub const ENTRIES: usize = GRANULE_SIZE / 8;
 /// The narrowest IPA space, in bits.
 const MIN_IPA_WIDTH: u8 = 32;
 /// The widest IPA space without LPA2, in bits.
-pub const MAX_IPA_WIDTH: u8 = 48;
-
-/// A depth in the tree, from 0 to 3.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Level(u8);
-
-impl Level {
-    /// The first level whose entries can map memory.
-    pub const FIRST_BLOCK: Self = Self(1);
-    pub const PAGE: Self = Self(3);
-
-    fn new(level: i64) -> Option<Self> {
-        matches!(level, 0..=3).then_some(Self(level as u8))
-    }
-
-    pub const fn number(self) -> u8 {
-        self.0
-    }
-
-    const fn shift(self) -> u32 {
-        39 - 9 * (self.0 as u32 & 3)
-    }
-
-    /// How many bytes one entry covers.
-    pub const fn span(self) -> u64 {
-        1 << self.shift()
-    }
-
-    /// How many bytes one table covers.
-    pub const fn table_span(self) -> u64 {
-        self.span() * ENTRIES as u64
-    }
-
-    pub const fn child(self) -> Self {
-        Self(self.0 + 1)
-    }
-
-    /// Refuses with `RMI_ERROR_RTT` and this level.
-    pub const fn refuse(self, condition: &'static str) -> Refusal {
-        error_rtt(self.0).because(condition)
-    }
-
-    /// Refuses like that if the failure `condition` `holds`.
-    pub const fn when(self, condition: &'static str, holds: bool) -> Result<(), Refusal> {
-        error_rtt(self.0).when(condition, holds)
-    }
-}
+const MAX_IPA_WIDTH_WITHOUT_LPA2: u8 = 48;
+/// The widest IPA space, in bits.
+pub const MAX_IPA_WIDTH: u8 = 52;
 
 /// The shape of a realm's IPA space and of its tables, checked when the realm was created.
 ///
@@ -76,8 +34,9 @@ pub struct Stage2(pub Translation);
 
 impl Stage2 {
     pub fn from_params(params: &RealmParams) -> Result<Self, Refusal> {
-        let width = params.s2sz;
-        ERROR_INPUT.when("params_supp", !(MIN_IPA_WIDTH..=MAX_IPA_WIDTH).contains(&width))?;
+        let (width, lpa2) = (params.s2sz, params.flags.contains(RealmFlags::LPA2));
+        let widest = if lpa2 { MAX_IPA_WIDTH } else { MAX_IPA_WIDTH_WITHOUT_LPA2 };
+        ERROR_INPUT.when("params_supp", !(MIN_IPA_WIDTH..=widest).contains(&width))?;
 
         // The root needs an entry for each half, and the hardware joins at most 16 tables.
         let wrong = ERROR_INPUT.because("rtt_num_level");
@@ -94,12 +53,18 @@ impl Stage2 {
             root: params.rtt_base,
             ipa_width: width.into(),
             root_level: level.0.into(),
+            lpa2: lpa2.into(),
             vmid: params.vmid,
         }))
     }
 
+    /// Whether the tables have the format of LPA2, whose addresses have 52 bits.
+    pub const fn has_lpa2(&self) -> bool {
+        self.0.lpa2 != 0
+    }
+
     pub const fn root_level(&self) -> Level {
-        Level(self.0.root_level as u8)
+        Level(self.0.root_level as i8)
     }
 
     /// The root tables, in order.
@@ -110,7 +75,7 @@ impl Stage2 {
 
     /// The root table that covers `ipa`.
     fn root_of(&self, ipa: Ipa) -> Pa {
-        self.0.root + ipa.0 / self.root_level().table_span() * GRANULE_SIZE as u64
+        self.0.root + ipa.0 / self.root_level().span() / ENTRIES as u64 * GRANULE_SIZE as u64
     }
 
     const fn size(&self) -> u64 {
@@ -141,7 +106,7 @@ impl Stage2 {
 
     /// Checks a command's `ipa` and `level`, which name a table. Returns the level of its parent.
     pub fn check_table(&self, ipa: Ipa, level: i64) -> Result<Level, Refusal> {
-        ERROR_INPUT.when("level_bound", !(1..=3).contains(&level))?;
+        ERROR_INPUT.when("level_bound", !(0..=3).contains(&level))?;
         self.check_entry(ipa, level - 1, self.root_level())
     }
 

@@ -36,9 +36,23 @@ impl Cpu {
 
 #[inline]
 pub fn vtcr(translation: &Translation) -> u64 {
-    /// 16-bit VMIDs, 48-bit physical addresses, 4 KiB granules, cached and shareable walks.
-    const FIXED: u64 = 1 << 31 | 1 << 19 | 0b101 << 16 | 0b11 << 12 | 1 << 10 | 1 << 8;
-    FIXED | (2 - u64::from(translation.root_level)) << 6 | (64 - u64::from(translation.ipa_width))
+    /// 16-bit VMIDs, 4 KiB granules, cached and shareable walks.
+    const FIXED: u64 = 1 << 31 | 1 << 19 | 0b11 << 12 | 1 << 10 | 1 << 8;
+    const ADDRESSES_48: u64 = 0b101 << 16;
+    const ADDRESSES_52: u64 = 1 << 32 | 0b110 << 16;
+    const START_AT_MINUS_1: u64 = 1 << 33;
+
+    let addresses = if translation.lpa2 == 0 { ADDRESSES_48 } else { ADDRESSES_52 };
+    let start =
+        u64::try_from(translation.root_level).map_or(START_AT_MINUS_1, |level| (2 - level) << 6);
+    FIXED | addresses | start | (64 - u64::from(translation.ipa_width))
+}
+
+/// Stops a CPU that lacks what realms' tables rely on.
+pub fn check_features() {
+    let (mmfr0, mmfr2) = (read_sysreg!(id_aa64mmfr0_el1), read_sysreg!(id_aa64mmfr2_el1));
+    assert!(mmfr0 & 0xf >= 6 && mmfr0 >> 40 & 0xf == 3, "the CPU must have LPA2");
+    assert!(mmfr2 >> 52 & 0xf == 2, "the CPU must change block sizes without a break");
 }
 
 #[inline]

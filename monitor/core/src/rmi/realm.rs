@@ -31,7 +31,7 @@ pub fn create(cpu: &Cpu, vmids: &Vmids, rd: Pa, params: Pa) -> Outcome<()> {
             let ipa = Ipa(number * level.table_span() + index as u64 * level.span());
             let protected = stage2.is_protected(ipa);
             if protected { Entry::Unassigned(Ripas::Empty) } else { Entry::UnassignedNs }
-                .encode(level)
+                .encode(level, stage2.has_lpa2())
         });
     }
     rd.become_holding(&Realm {
@@ -49,7 +49,7 @@ pub fn create(cpu: &Cpu, vmids: &Vmids, rd: Pa, params: Pa) -> Outcome<()> {
 }
 
 fn is_supported(params: &RealmParams, features: Features) -> bool {
-    !params.flags.intersects(RealmFlags::LPA2 | RealmFlags::SVE | RealmFlags::PMU)
+    !params.flags.intersects(RealmFlags::SVE | RealmFlags::PMU)
         && params.num_bps < features.breakpoints
         && params.num_wps < features.watchpoints
 }

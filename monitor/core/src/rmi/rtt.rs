@@ -22,8 +22,12 @@ pub fn create(cpu: &Cpu, rd: Pa, rtt: Pa, ipa: Ipa, level: i64) -> Outcome<()> {
 
     // From one part's descriptor to the next, only the address changes, if there is one.
     let level = parent.child();
-    let (first, step) = (whole.encode(level), if whole.is_live() { level.span() } else { 0 });
-    granule.become_table(|index| first | (index as u64).wrapping_mul(step));
+    let first = whole.encode(level, walk.stage2().has_lpa2());
+    if whole.is_live() {
+        granule.become_table(|index| first | (index as u64).wrapping_mul(level.span()));
+    } else {
+        granule.become_table(|_| first);
+    }
     walk.replace(Entry::Table(rtt));
     Ok(())
 }
@@ -69,13 +73,13 @@ pub fn read_entry(cpu: &Cpu, rd: Pa, ipa: Ipa, level: i64) -> Outcome<(u64, u64,
     let level = realm.stage2.check_entry(ipa, level, realm.stage2.root_level())?;
 
     let walk = Walk::from_realm(realm, ipa, level);
-    let entry = walk.entry();
+    let (entry, lpa2) = (walk.entry(), walk.stage2().has_lpa2());
     let (state, descriptor) = match entry {
         Entry::Unassigned(_) | Entry::UnassignedNs => (EntryState::Unassigned, 0),
         Entry::Assigned(data, _) => (EntryState::Assigned, data.0),
-        Entry::AssignedNs(mapping) => (EntryState::Assigned, mapping.descriptor()),
+        Entry::AssignedNs(mapping) => (EntryState::Assigned, mapping.descriptor(lpa2)),
         Entry::Table(table) => (EntryState::Table, table.0),
     };
     let ripas = entry.ripas().unwrap_or(Ripas::Empty);
-    Ok((walk.level().number().into(), state as u64, descriptor, ripas as u64))
+    Ok((i64::from(walk.level().number()).cast_unsigned(), state as u64, descriptor, ripas as u64))
 }

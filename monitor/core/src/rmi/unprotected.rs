@@ -20,9 +20,9 @@ fn walk(cpu: &Cpu, rd: Pa, ipa: Ipa, level: i64) -> Result<(Walk<'_>, Level), Re
 }
 
 pub fn map(cpu: &Cpu, rd: Pa, ipa: Ipa, level: i64, desc: u64) -> Outcome<()> {
-    let mapping = HostMapping::new(desc).ok_or(ERROR_INPUT.because("attr_valid"))?;
     let (walk, level) = walk(cpu, rd, ipa, level)?;
-    ERROR_INPUT.when("addr_align", !mapping.pa().is_aligned(level.span()))?;
+    let mapping = HostMapping::new(desc, walk.stage2().has_lpa2())?;
+    ERROR_INPUT.when("addr_align", !mapping.is_aligned(level.span()))?;
     walk.require_level(level)?;
     if walk.entry() != Entry::UnassignedNs {
         return Err(walk.wrong_entry().into());

@@ -3,22 +3,27 @@
 use core::sync::atomic::{AtomicU64, Ordering};
 
 use redoubt_abi::Pa;
-use redoubt_abi::rmi::Ripas;
+use redoubt_abi::call::Refusal;
+use redoubt_abi::rmi::{ERROR_INPUT, Ripas};
 use zerocopy::{FromBytes, IntoBytes, KnownLayout};
 
 use super::{ENTRIES, Level};
 
 const VALID: u64 = 1 << 0;
-/// Marks a table at levels 0 to 2, and a page at level 3.
+/// Marks a table above level 3, and a page at level 3.
 const NOT_BLOCK: u64 = 1 << 1;
 const MEMORY_TYPE: u64 = 0b111 << 2;
 const WRITE_BACK: u64 = 0b110 << 2;
 const RESERVED_MEMORY_TYPE: u64 = 0b100 << 2;
 const READ_WRITE: u64 = 0b11 << 6;
+/// With LPA2, `VTCR_EL2` gives the shareability, and these are bits 51 and 50 of the address.
+const SHAREABILITY: u64 = 0b11 << 8;
 const OUTER_SHAREABLE: u64 = 0b10 << 8;
 const INNER_SHAREABLE: u64 = 0b11 << 8;
 const ACCESSED: u64 = 1 << 10;
 const ADDRESS: u64 = 0xffff_ffff_f000;
+/// What LPA2 adds to [`ADDRESS`]. RAM ends far below, so only the host's mappings can have these.
+const HIGH_ADDRESS: u64 = 0b11 << 48 | SHAREABILITY;
 const EXECUTE_NEVER: u64 = 1 << 54;
 const NON_SECURE: u64 = 1 << 55;
 
@@ -28,24 +33,33 @@ const INVALID_UNPROTECTED: u64 = 1 << 3;
 const INVALID_RIPAS_SHIFT: u32 = 4;
 
 /// The fields of an unprotected mapping that the host chooses: address, memory type and access.
+/// Without LPA2, also the shareability that follows from them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HostMapping(u64);
 
 impl HostMapping {
-    const FIELDS: u64 = ADDRESS | MEMORY_TYPE | READ_WRITE;
+    const FIELDS: u64 = ADDRESS | HIGH_ADDRESS | MEMORY_TYPE | READ_WRITE;
 
-    /// `None` if `descriptor` sets any other field, or a reserved value.
-    pub fn new(descriptor: u64) -> Option<Self> {
-        (descriptor & !Self::FIELDS == 0 && descriptor & MEMORY_TYPE != RESERVED_MEMORY_TYPE)
-            .then_some(Self(descriptor))
+    /// Refuses a `descriptor` that sets any other field, or a reserved value.
+    pub fn new(descriptor: u64, lpa2: bool) -> Result<Self, Refusal> {
+        let reserved = descriptor & MEMORY_TYPE == RESERVED_MEMORY_TYPE;
+        ERROR_INPUT.when("attr_valid", descriptor & !Self::FIELDS != 0 || reserved)?;
+        if lpa2 {
+            return Ok(Self(descriptor));
+        }
+        ERROR_INPUT.when("addr_bound", descriptor & HIGH_ADDRESS != 0)?;
+        let cacheable = descriptor & WRITE_BACK == WRITE_BACK;
+        Ok(Self(descriptor | if cacheable { INNER_SHAREABLE } else { OUTER_SHAREABLE }))
     }
 
-    pub const fn descriptor(self) -> u64 {
-        self.0
+    /// What the host gave to [`new`](Self::new).
+    pub const fn descriptor(self, lpa2: bool) -> u64 {
+        if lpa2 { self.0 } else { self.0 & !SHAREABILITY }
     }
 
-    pub const fn pa(self) -> Pa {
-        Pa(self.0 & ADDRESS)
+    /// Whether its address is a multiple of a block's `size`.
+    pub const fn is_aligned(self, size: u64) -> bool {
+        Pa(self.0 & ADDRESS).is_aligned(size)
     }
 }
 
@@ -65,18 +79,14 @@ pub enum Entry {
 
 impl Entry {
     #[inline]
-    pub fn encode(self, level: Level) -> u64 {
+    pub fn encode(self, level: Level, lpa2: bool) -> u64 {
         let leaf = VALID | ACCESSED | if level == Level::PAGE { NOT_BLOCK } else { 0 };
         match self {
             Self::Table(table) => table.0 | NOT_BLOCK | VALID,
             Self::Assigned(data, Ripas::Ram) => {
-                data.0 | leaf | WRITE_BACK | READ_WRITE | INNER_SHAREABLE
+                data.0 | leaf | WRITE_BACK | READ_WRITE | if lpa2 { 0 } else { INNER_SHAREABLE }
             }
-            Self::AssignedNs(HostMapping(fields)) => {
-                let cacheable = fields & WRITE_BACK == WRITE_BACK;
-                let shareable = if cacheable { INNER_SHAREABLE } else { OUTER_SHAREABLE };
-                fields | leaf | shareable | EXECUTE_NEVER | NON_SECURE
-            }
+            Self::AssignedNs(HostMapping(fields)) => fields | leaf | EXECUTE_NEVER | NON_SECURE,
             Self::Assigned(data, ripas) => {
                 data.0 | INVALID_ASSIGNED | (ripas as u64) << INVALID_RIPAS_SHIFT
             }
@@ -159,8 +169,8 @@ impl Table {
 
     /// Whatever the entry points to is complete before a walk can see it.
     #[inline]
-    pub(super) fn set(&self, index: usize, level: Level, entry: Entry) {
-        self.0[index].store(entry.encode(level), Ordering::Release);
+    pub(super) fn set(&self, index: usize, descriptor: u64) {
+        self.0[index].store(descriptor, Ordering::Release);
     }
 
     fn entries(&self, level: Level) -> impl Iterator<Item = Entry> {
@@ -175,11 +185,11 @@ impl Table {
     /// The one entry that says all that this table does, if there is one.
     pub fn folded(&self, level: Level) -> Option<Entry> {
         let first = self.get(0, level);
-        let fits_block = |pa: Pa| level > Level::FIRST_BLOCK && pa.is_aligned(level.table_span());
+        let (has_blocks, size) = (level > Level::FIRST_BLOCK, level.table_span());
         let can_fold = match first {
             Entry::Unassigned(_) | Entry::UnassignedNs => true,
-            Entry::Assigned(data, _) => fits_block(data),
-            Entry::AssignedNs(mapping) => fits_block(mapping.pa()),
+            Entry::Assigned(data, _) => has_blocks && data.is_aligned(size),
+            Entry::AssignedNs(mapping) => has_blocks && mapping.is_aligned(size),
             Entry::Table(_) => false,
         };
         let parts = (0..ENTRIES as u64).map(|index| first.part(index * level.span()));

@@ -67,6 +67,11 @@ impl<'a> Walk<'a> {
         self.level
     }
 
+    /// The shape of the tables.
+    pub fn stage2(&self) -> Stage2 {
+        self.stage2
+    }
+
     /// The failure condition of a walk that had to reach `level`.
     pub fn require_level(&self, level: Level) -> Result<(), Refusal> {
         self.level.when("rtt_walk", self.level < level)
@@ -92,7 +97,7 @@ impl<'a> Walk<'a> {
     #[inline]
     pub fn entries(&self) -> impl Iterator<Item = (Ipa, Entry)> {
         let base = self.ipa.align_down(self.level.table_span());
-        (self.index(self.ipa)..ENTRIES).map(move |index| {
+        (self.index(self.ipa)..self.level.entries()).map(move |index| {
             (base + index as u64 * self.level.span(), self.table.get(index, self.level))
         })
     }
@@ -110,20 +115,24 @@ impl<'a> Walk<'a> {
         self.find(Entry::is_live)
     }
 
+    #[inline]
+    fn set(&self, ipa: Ipa, entry: Entry) {
+        self.table.set(self.index(ipa), entry.encode(self.level, self.stage2.has_lpa2()));
+    }
+
     /// Replaces the entry. On return, no CPU uses the old one.
+    ///
+    /// Two valid entries must map the same, as in folding and unfolding. The hardware allows that
+    /// change without a break, so a running realm never sees a gap.
     #[inline]
     pub fn replace(&self, new: Entry) {
-        let (index, old) = (self.index(self.ipa), self.entry());
-        if old.is_valid() {
-            // Break before make. A CPU that faults in the gap waits for this table's lock.
-            self.table.set(index, self.level, Entry::UnassignedNs);
-            let (cpu, translation) = (self.table.cpu(), &self.stage2.0);
-            match old {
-                Entry::Table(_) => cpu.invalidate_realm(translation),
-                _ => cpu.invalidate_mapping(translation, self.ipa),
-            }
+        let (cpu, translation, old) = (self.table.cpu(), &self.stage2.0, self.entry());
+        self.set(self.ipa, new);
+        match old {
+            Entry::Table(_) => cpu.invalidate_realm(translation),
+            _ if old.is_valid() => cpu.invalidate_mapping(translation, self.ipa),
+            _ => {}
         }
-        self.table.set(index, self.level, new);
     }
 
     /// Gives each of [`entries`](Self::entries) a new RIPAS, until `change` returns `None`. On
@@ -133,7 +142,7 @@ impl<'a> Walk<'a> {
         for (ipa, old) in self.entries() {
             let Some(ripas) = change(ipa, old) else { break };
             let new = old.with_ripas(ripas);
-            self.table.set(self.index(ipa), self.level, new);
+            self.set(ipa, new);
             unmapped |= old.is_valid() && !new.is_valid();
         }
         if unmapped {

@@ -16,6 +16,9 @@ use super::syndrome::{Syndrome, class, fault};
 use crate::granule::{Data, Guard};
 use crate::rtt::{Entry, Level, Walk};
 
+/// A fault status code that LPA2 added, apart from those of the other levels.
+const TRANSLATION_AT_LEVEL_MINUS_1: u64 = 0x2b;
+
 /// Why the monitor cannot reach an address of the realm.
 pub enum Unreachable {
     /// The realm's own mistake.
@@ -62,7 +65,8 @@ impl<'a> Session<'a, '_> {
             }),
             entry if entry.ripas() == Some(Ripas::Empty) => refuse("addr_empty"),
             _ => {
-                let status = fault::TRANSLATION + u64::from(walk.level().number());
+                let status = u64::try_from(walk.level().number())
+                    .map_or(TRANSLATION_AT_LEVEL_MINUS_1, |level| fault::TRANSLATION + level);
                 Err(Unreachable::Missing(Fault {
                     syndrome: Syndrome::new(class::DATA_ABORT, status),
                     address: FaultAddress { far: 0, hpfar: granule.0 >> 8 },
