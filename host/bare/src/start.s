@@ -26,6 +26,7 @@
 // See `attempt!`. `masked` is the PSTATE to resume in.
 .macro vectors el, masked, stacks, shift
 .balign 2048
+.global vectors_\el
 vectors_\el:
 .irp vector, 0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15
     .balign 128

@@ -2,8 +2,11 @@
 
 mod command;
 pub mod feature;
+pub mod flavour;
 pub mod registers;
 mod scene;
+pub mod sweep;
+pub mod vm;
 
 use redoubt_abi::call::Status;
 use redoubt_abi::rmi::{Client, ExitReason, RecExit};

@@ -1,10 +1,10 @@
 //! Physical and virtual interrupts, and timers.
 
-use redoubt_abi::rmi::{ExitReason, RecExit, Timer};
+use redoubt_abi::rmi::{self, ExitReason, RecExit, Timer};
 use redoubt_abi::rsi::{self, Client};
 
 use crate::arch::{Smc, ticks_after, wait_until};
-use crate::check::{assert_exit, feature};
+use crate::check::{assert_exit, feature, vm};
 use crate::fault::class;
 use crate::gic;
 use crate::realm::Realm;
@@ -227,4 +227,50 @@ pub fn the_host_cannot_shift_a_realms_counters() {
     let [first, second] = rec.call(|| [mrs!("cntvct_el0"), mrs!("cntpct_el0")]);
     assert!([before, first, second, mrs!("cntpct_el0")].is_sorted());
     assert_eq!(mrs!("cntvoff_el2"), 1 << 50);
+}
+
+pub fn the_host_can_raise_no_interrupt_or_error_but_through_a_list_register() {
+    /// `HCR_EL2`: a virtual FIQ, IRQ and system error. `ISR_EL1` shows them in the same bits.
+    const RAISED: u64 = 0b111 << 6;
+    let (mut rec, pending) = (listening_rec(), || mrs!("isr_el1"));
+    msr!("hcr_el2", mrs!("hcr_el2") | RAISED);
+    assert_eq!(vm::run(pending), Ok(RAISED));
+    // What it leaves in the hardware's list registers has not been checked.
+    msr!("ich_lr0_el2", PENDING | interrupt(40, 0x80));
+    msr!("ich_lr3_el2", PENDING | interrupt(41, 0x80));
+    msr!("ich_hcr_el2", 1);
+    assert_eq!(rec.call(move || (pending(), acknowledge())), (0, NO_INTERRUPT));
+}
+
+pub fn the_host_cannot_unmask_an_interrupt_that_a_realm_has_masked() {
+    const OPEN_TO_ALL: u64 = 0xff << 24 | 0b11;
+    const NON_MASKABLE: u64 = 1 << 59;
+    let masks: [fn(); _] = [|| msr!("icc_pmr_el1", 0), || msr!("icc_igrpen1_el1", 0)];
+    for mask in masks {
+        let mut rec = listening_rec();
+        rec.next.gic.lrs[0] = PENDING | interrupt(40, 0);
+        assert!(rec.call(irq_is_pending));
+        rec.call(mask);
+        msr!("ich_vmcr_el2", OPEN_TO_ALL);
+        assert!(!rec.call(irq_is_pending));
+        rec.next.gic.lrs[0] |= NON_MASKABLE;
+        assert_eq!(rec.try_enter().err(), Some(rmi::ERROR_REC));
+    }
+}
+
+pub fn a_realm_can_tell_a_forged_timer_interrupt() {
+    const ENABLED: u64 = 1;
+    const DUE: u64 = 4;
+    let mut rec = listening_rec();
+    rec.call(|| {
+        msr!("cntv_cval_el0", 1 << 62);
+        msr!("cntv_ctl_el0", ENABLED);
+    });
+    msr!("cntvoff_el2", 1 << 62);
+    msr!("cntv_cval_el0", 0);
+    msr!("cntv_ctl_el0", ENABLED);
+    assert_eq!(mrs!("cntv_ctl_el0"), ENABLED | DUE);
+    rec.next.gic.lrs[0] = PENDING | interrupt(gic::VIRTUAL_TIMER.into(), 0x80);
+    let found = rec.call(|| (acknowledge(), mrs!("cntv_ctl_el0")));
+    assert_eq!(found, (gic::VIRTUAL_TIMER.into(), ENABLED));
 }

@@ -155,3 +155,30 @@ pub fn a_reset_wipes_a_live_realm_and_keeps_the_hosts_memory(cpus: Cpus<2>) {
     assert_eq!(smc(psci::AFFINITY_INFO, [1, 0])[0], psci::AFFINITY_OFF.0);
     realm_with_a_secret();
 }
+
+pub fn a_reset_wipes_a_realm_wherever_it_is_and_whatever_the_old_device_tree_says() {
+    let (ram, rmm) = (platform::ram(), platform::reserved().swap_remove(0));
+    // Beside the device tree and the RMM, in the RAM that lasts, and in the last granule of all.
+    let places = [rmm.start - 2 * PAGE, rmm.end, LASTING_RAM + PAGE, ram.end - PAGE];
+    let hosts = ram.end - 2 * PAGE;
+    if !platform::was_reset() {
+        let (realm, source) = (Realm::new(), patterned_page(SECRET));
+        realm.add_tables(FREE, 3);
+        for (data, index) in places.map(Pa).into_iter().zip(0..) {
+            let (ipa, flags) = (FREE + index * PAGE, DataFlags::empty());
+            assert_eq!(Smc.granule_delegate(data).status, OK);
+            assert_eq!(Smc.data_create(realm.rd, data, ipa, source, flags).status, OK);
+        }
+        write_pattern(hosts, 1);
+        // The next boot is to believe that RAM ends before the last of them.
+        let size = |bytes: u64| [(bytes >> 32) as u32, bytes as u32].map(u32::to_be);
+        let range = [size(ram.start), size(ram.end - ram.start)];
+        let mut words = (ram.start..ram.start + BLOCK / 2).step_by(4);
+        let property = words.find(|&at| memory::read::<[[u32; 2]; 2]>(at) == range).unwrap();
+        memory::write(property + 8, &size((ram.end - ram.start) / 2));
+        assert!(platform::ram().end < hosts);
+        platform::reset();
+    }
+    assert!(holds_pattern(hosts, 1));
+    assert_eq!(places.map(is_wiped), [true; _]);
+}
