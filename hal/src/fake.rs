@@ -17,7 +17,9 @@ use zerocopy::{FromZeros, transmute};
 use crate::granule::{Bytes, GranuleError, Lock, Space};
 use crate::layout::{GRANULE, Ram};
 use crate::translation::Translation;
-use crate::vcpu::{Capabilities, Context, FaultAddress, RunSetup, Simd, Trap, Vcpu};
+use crate::vcpu::{
+    Capabilities, Context, Debug, FaultAddress, RunSetup, Trap, Unit, Vcpu, Vectors,
+};
 
 #[repr(C, align(16))]
 struct Granule {
@@ -90,7 +92,12 @@ impl Cpu {
         let capabilities = Capabilities {
             list_registers: 4,
             interrupt_id_bits: 24,
+            breakpoints: 16,
+            watchpoints: 16,
+            pmu_counters: 31,
+            sve_length: 15,
             pfr: [u64::MAX; 2],
+            zfr0: u64::MAX,
             dfr0: u64::MAX,
             isar: [u64::MAX; 3],
             mmfr: [u64::MAX; 3],
@@ -145,7 +152,7 @@ impl Cpu {
     pub fn with_realm<R>(
         &self,
         vcpu: &mut Vcpu,
-        _simd: &mut Simd,
+        _vectors: Option<[&mut Vectors; 2]>,
         setup: &RunSetup,
         body: impl FnOnce(&mut Running) -> R,
     ) -> (R, GicExit) {
@@ -154,6 +161,8 @@ impl Cpu {
             timers: &mut vcpu.timers,
             fault: FaultAddress::default(),
             injected: None,
+            debug: &mut vcpu.units.debug,
+            lent: Vec::new(),
             cpu: self,
         });
         (result, GicExit { hcr: setup.gic.hcr, lrs: setup.gic.lrs, ..GicExit::default() })
@@ -205,6 +214,8 @@ pub struct Running<'a> {
     pub fault: FaultAddress,
     /// The syndrome and the address of the last exception that it was made to take on this run.
     pub injected: Option<(u64, u64)>,
+    debug: &'a mut Debug,
+    lent: Vec<Unit>,
     cpu: &'a Cpu,
 }
 
@@ -220,9 +231,26 @@ impl Running<'_> {
         self.fault
     }
 
-    /// Its timers.
-    pub fn timers(&self) -> Timers {
-        *self.timers
+    /// Notes the loan. False if there is one already.
+    pub fn lend(&mut self, unit: Unit) -> bool {
+        let is_new = !self.lent.contains(&unit);
+        self.lent.push(unit);
+        is_new
+    }
+
+    /// Its debug registers.
+    pub fn debug(&self) -> &Debug {
+        self.debug
+    }
+
+    /// Changes its debug registers.
+    pub fn change_debug(&mut self, change: impl FnOnce(&mut Debug)) {
+        change(self.debug);
+    }
+
+    /// Whether its physical and its virtual timer are asserted.
+    pub fn timer_outputs(&self) -> [bool; 2] {
+        [self.timers.cntp.is_asserted(), self.timers.cntv.is_asserted()]
     }
 
     /// Notes the exception.

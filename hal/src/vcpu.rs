@@ -1,10 +1,14 @@
 //! The state of a realm's virtual CPU, and what it takes to run one.
 
+pub(crate) mod units;
+
 use redoubt_abi::Pa;
 use redoubt_abi::call::Registers;
-use redoubt_abi::rmi::{GicEntry, Timers};
+use redoubt_abi::rmi::{GicEntry, RealmFlags, Timers};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout};
 
+use self::units::Units;
+pub use self::units::{Comparator, Debug, Unit, Vectors};
 use crate::translation::Translation;
 
 /// PSTATE with debug exceptions, system errors and interrupts masked.
@@ -52,10 +56,10 @@ impl Context {
 
 register_bank! {
     /// Every EL0 and EL1 register that a realm can reach without a trap, or that changes how it
-    /// runs. The timers, the GIC and SIMD are kept apart.
+    /// runs. The timers, the GIC and the [`Units`] are kept apart.
     pub(crate) struct El1Registers {
         sp_el0, sp_el1, elr_el1, spsr_el1, esr_el1, far_el1, afsr0_el1, afsr1_el1, vbar_el1,
-        sctlr_el1, cpacr_el1, csselr_el1, cntkctl_el1, mdscr_el1, pmuserenr_el0, vdisr_el2,
+        sctlr_el1, cpacr_el1, csselr_el1, cntkctl_el1, pmuserenr_el0, vdisr_el2,
         tcr_el1, ttbr0_el1, ttbr1_el1, mair_el1, amair_el1, par_el1, contextidr_el1,
         tpidr_el0, tpidrro_el0, tpidr_el1,
     }
@@ -76,6 +80,7 @@ pub struct Vcpu {
     pub timers: Timers,
     pub(crate) el1: El1Registers,
     pub(crate) gic: PrivateGic,
+    pub(crate) units: Units,
     /// One more than the index of the CPU that last ran it, or 0.
     pub(crate) last_cpu: u64,
 }
@@ -85,21 +90,36 @@ impl Vcpu {
     pub fn new(pc: u64, arguments: &[u64]) -> Self {
         /// The MMU and the caches are off. The bits that are set were RES1 in Armv8.0.
         const SCTLR_AT_RESET: u64 = 0x30d0_0800;
-        Self {
-            context: Context::new(1, pc, arguments),
-            el1: El1Registers { sctlr_el1: SCTLR_AT_RESET, ..El1Registers::default() },
-            ..Self::new_zeroed()
-        }
+        let mut vcpu = Self::new_zeroed();
+        vcpu.context = Context::new(1, pc, arguments);
+        vcpu.el1.sctlr_el1 = SCTLR_AT_RESET;
+        vcpu.units.debug.os_lock = 1;
+        vcpu
+    }
+
+    /// Whether its PMU asserts its interrupt.
+    #[inline]
+    pub const fn pmu_has_overflowed(&self) -> bool {
+        self.units.pmu.has_overflowed()
     }
 }
 
-/// A virtual CPU's floating-point and SIMD registers.
-#[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
+/// What a realm's CPUs have, of all that the host can choose.
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
-pub struct Simd {
-    v: [u128; 32],
-    fpsr: u64,
-    fpcr: u64,
+pub struct Options {
+    /// LPA2, SVE and the PMU.
+    pub flags: RealmFlags,
+    /// With SVE: the length of a vector in units of 128 bits, minus one.
+    pub sve_length: u8,
+    /// With the PMU: how many event counters.
+    pub pmu_counters: u8,
+    /// How many breakpoints.
+    pub breakpoints: u8,
+    /// How many watchpoints.
+    pub watchpoints: u8,
+    /// Zero.
+    pub _padding: [u8; 4],
 }
 
 /// Everything about a run that is not the virtual CPU's own state.
@@ -110,6 +130,8 @@ pub struct RunSetup<'a> {
     pub mpidr: u64,
     /// Its memory.
     pub translation: Translation,
+    /// Its features, checked already.
+    pub options: &'a Options,
     /// Its interrupts, checked already.
     pub gic: &'a GicEntry,
     /// Whether WFI traps.
@@ -147,8 +169,18 @@ pub struct Capabilities {
     pub list_registers: u8,
     /// How many bits in an interrupt's number.
     pub interrupt_id_bits: u8,
+    /// How many breakpoints.
+    pub breakpoints: u8,
+    /// How many watchpoints.
+    pub watchpoints: u8,
+    /// How many event counters the PMU has.
+    pub pmu_counters: u8,
+    /// The length of the longest SVE vector in units of 128 bits, minus one.
+    pub sve_length: u8,
     /// `ID_AA64PFR0_EL1` and `ID_AA64PFR1_EL1`.
     pub pfr: [u64; 2],
+    /// `ID_AA64ZFR0_EL1`.
+    pub zfr0: u64,
     /// `ID_AA64DFR0_EL1`.
     pub dfr0: u64,
     /// `ID_AA64ISAR0_EL1` to `ID_AA64ISAR2_EL1`.

@@ -1,7 +1,11 @@
 //! The machine as the RMM sees it, from Realm EL2.
 
+mod controls;
+mod debug;
 mod host_copy;
 mod keys;
+mod loans;
+mod pmu;
 mod run;
 mod simd;
 mod slots;
@@ -145,11 +149,18 @@ impl Cpu {
 
 fn capabilities() -> Capabilities {
     let vtr = read_sysreg!(ich_vtr_el2);
+    let dfr0 = read_sysreg!(id_aa64dfr0_el1);
+    assert!(read_sysreg!(id_aa64pfr0_el1) >> 32 & 0xf != 0, "the CPU must have SVE");
     let capabilities = Capabilities {
         list_registers: (vtr & 0x1f) as u8 + 1,
         interrupt_id_bits: if vtr >> 23 & 7 == 0 { 16 } else { 24 },
+        breakpoints: (dfr0 >> 12 & 0xf) as u8 + 1,
+        watchpoints: (dfr0 >> 20 & 0xf) as u8 + 1,
+        pmu_counters: pmu::counters(),
+        sve_length: simd::longest_vector(),
         pfr: [read_sysreg!(id_aa64pfr0_el1), read_sysreg!(id_aa64pfr1_el1)],
-        dfr0: read_sysreg!(id_aa64dfr0_el1),
+        zfr0: read_sysreg!(id_aa64zfr0_el1),
+        dfr0,
         isar: [
             read_sysreg!(id_aa64isar0_el1),
             read_sysreg!(id_aa64isar1_el1),
@@ -162,7 +173,6 @@ fn capabilities() -> Capabilities {
         ],
     };
     assert!(vtr >> 29 & 7 == 4, "the virtual GIC must have 5 priority bits");
-    assert!(capabilities.pfr[0] >> 32 & 0xf != 0, "the CPU must have SVE");
     assert!(capabilities.mmfr[1] >> 4 & 0xf == 2, "the CPU must have 16-bit VMIDs");
     capabilities
 }

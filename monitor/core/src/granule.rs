@@ -27,7 +27,7 @@ use redoubt_abi::rmi::ERROR_INPUT;
 use redoubt_abi::{GRANULE_SIZE, Pa};
 use redoubt_hal::Cpu;
 use redoubt_hal::granule::{Bytes, GranuleError, Lock, Mapped, Storable};
-use redoubt_hal::vcpu::{Simd, Vcpu};
+use redoubt_hal::vcpu::{Vcpu, Vectors};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::realm::Realm;
@@ -62,7 +62,7 @@ contents! {
     Rd: Realm,
     Rec: Rec,
     RecAux: Vcpu,
-    RecAux: Simd,
+    RecAux: Vectors,
     RecAux: Token,
     Rtt: Table,
     Data: Data,

@@ -5,6 +5,7 @@ use redoubt_abi::call::Refusal;
 use redoubt_abi::measurement::{HashAlgorithm, Measurement, REM_COUNT};
 use redoubt_abi::rmi::ERROR_REALM;
 use redoubt_hal::Cpu;
+use redoubt_hal::vcpu::Options;
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use crate::granule::{Guard, conditions};
@@ -22,24 +23,17 @@ pub enum RealmState {
     SystemOff,
 }
 
-/// The size of a realm's debug hardware, each count minus one.
-#[derive(Clone, Copy, TryFromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct DebugCounts {
-    pub breakpoints: u8,
-    pub watchpoints: u8,
-}
-
 #[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Realm {
     pub state: RealmState,
     pub hash: HashAlgorithm,
-    pub debug: DebugCounts,
+    pub _padding: [u8; 2],
     /// How many RECs it has now.
     pub live_recs: u32,
     /// How many RECs it has ever had, which is also the index of the next.
     pub created_recs: u64,
+    pub options: Options,
     pub stage2: Stage2,
     pub rim: Measurement,
     pub rems: [Measurement; REM_COUNT],

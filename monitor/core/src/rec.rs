@@ -4,18 +4,20 @@
 //! is locked only for a moment, so no command ever waits for a realm.
 
 use redoubt_abi::call::Refusal;
-use redoubt_abi::rmi::{ERROR_REC, Ripas};
+use redoubt_abi::rmi::{ERROR_REC, RealmFlags, Ripas};
 use redoubt_abi::rsi::RipasFlags;
 use redoubt_abi::{Ipa, Pa};
 use redoubt_hal::Cpu;
+use redoubt_hal::vcpu::{Options, Vectors};
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 use crate::granule::{Guard, conditions};
-use crate::realm::DebugCounts;
 use crate::rtt::Stage2;
 
-/// One for the general and system registers, one for SIMD, and one for an attestation token.
-pub const AUX_COUNT: u64 = 3;
+/// One for the registers, one for an attestation token, and two more for SVE's vectors.
+pub const fn aux_count(options: &Options) -> u64 {
+    if options.flags.contains(RealmFlags::SVE) { 4 } else { 2 }
+}
 
 /// A realm has fewer than 2 to this power RECs.
 pub const MAX_RECS_ORDER: u8 = 10;
@@ -41,14 +43,22 @@ pub struct Identity {
     pub owner: Pa,
     /// The auxiliary granule that holds a `Vcpu`.
     pub vcpu: Pa,
-    /// The auxiliary granule that holds a `Simd`.
-    pub simd: Pa,
     /// The auxiliary granule that holds a `Token`.
     pub token: Pa,
+    /// With SVE, the auxiliary granules that hold `Vectors`.
+    pub vectors: [Pa; 2],
     pub mpidr: u64,
     pub stage2: Stage2,
-    pub debug: DebugCounts,
-    pub _padding: [u8; 6],
+    pub options: Options,
+}
+
+impl Identity {
+    /// Locks its vectors, if it has SVE.
+    #[inline]
+    pub fn lock_vectors<'a>(&self, cpu: &'a Cpu) -> Option<[Guard<'a, Vectors>; 2]> {
+        let has_sve = self.options.flags.contains(RealmFlags::SVE);
+        has_sve.then(|| self.vectors.map(|pa| Guard::follow(cpu, pa)))
+    }
 }
 
 /// Unfinished business. The trapped instruction is still the next one, with its registers intact.

@@ -19,7 +19,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::granule::{self, Conditions, Delegated, conditions};
 use crate::realm::Realm;
-use crate::rec::{AUX_COUNT, MAX_RECS_ORDER};
+use crate::rec::{MAX_RECS_ORDER, aux_count};
 use crate::rtt::MAX_IPA_WIDTH;
 use crate::vmid::Vmids;
 
@@ -45,11 +45,12 @@ impl Rmm<'_> {
 
 fn features(cpu: &Cpu) -> Features {
     let capabilities = cpu.capabilities();
-    let count = |shift: u32| (capabilities.dfr0 >> shift & 0xf) as u8 + 1;
     Features {
         ipa_width: MAX_IPA_WIDTH,
-        breakpoints: count(12),
-        watchpoints: count(20),
+        sve_length: Some(capabilities.sve_length),
+        pmu_counters: Some(capabilities.pmu_counters),
+        breakpoints: capabilities.breakpoints,
+        watchpoints: capabilities.watchpoints,
         list_registers: capabilities.list_registers,
         max_recs_order: MAX_RECS_ORDER,
     }
@@ -97,8 +98,7 @@ impl rmi::Handler for Rmm<'_> {
     }
 
     fn rec_aux_count(&mut self, rd: Pa) -> Outcome<u64> {
-        Realm::lock(self.cpu, rd)?;
-        Ok(AUX_COUNT)
+        Ok(aux_count(&Realm::lock(self.cpu, rd)?.options))
     }
 
     fn rec_create(&mut self, rd: Pa, rec: Pa, params: Pa) -> Outcome<()> {

@@ -4,6 +4,7 @@
 #![expect(clippy::result_large_err, reason = "an exit carries a host call, and there is no heap")]
 
 mod abort;
+mod debug;
 mod exit;
 pub mod gic;
 mod id_registers;
@@ -15,10 +16,10 @@ mod sysreg;
 mod ultra;
 
 use redoubt_abi::call::{Status, Words, answer};
-use redoubt_abi::rmi::{EnterFlags, RecEnter, Ripas, Timers};
+use redoubt_abi::rmi::{EnterFlags, RealmFlags, RecEnter, Ripas, Timers};
 use redoubt_abi::smccc;
 use redoubt_abi::ultra::{FUNCTIONS as ULTRACALLS, realm as ultracalls};
-use redoubt_hal::vcpu::Trap;
+use redoubt_hal::vcpu::{Trap, Unit};
 use redoubt_hal::{Cpu, Running};
 
 use self::exit::Exit;
@@ -41,14 +42,14 @@ impl<'a> Session<'a, '_> {
     /// `reported` are the timers as the host last saw them.
     #[inline]
     pub fn run(mut self, pending: &Pending, from_host: &RecEnter, reported: Timers) -> Exit {
-        let outputs = |timers: Timers| (timers.cntp.is_asserted(), timers.cntv.is_asserted());
+        let reported = [reported.cntp.is_asserted(), reported.cntv.is_asserted()];
         let mut step = self.finish(pending, from_host);
         loop {
             if let Err(exit) = step {
                 return exit;
             }
             // The host delivers the timers' interrupts, so it has to hear of every change.
-            if outputs(self.vcpu.timers()) != outputs(reported) {
+            if self.vcpu.timer_outputs() != reported {
                 return Exit::Irq;
             }
             step = match self.vcpu.run() {
@@ -96,12 +97,22 @@ impl<'a> Session<'a, '_> {
                 self.skip(syndrome);
                 Err(Exit::Wait { syndrome, timeout })
             }
+            class::SIMD => self.lend(Unit::Simd),
+            class::SVE if self.has(RealmFlags::SVE) => self.lend(Unit::Simd),
+            class::POINTER_AUTHENTICATION => self.lend(Unit::Keys),
             // All other traps are for features that the realm does not have.
-            _ => {
-                self.inject_undefined();
-                Ok(())
-            }
+            _ => self.inject_undefined(),
         }
+    }
+
+    /// Serves the first use of a unit, by having the realm try again. Whatever still traps once it
+    /// has the unit is beyond its share.
+    fn lend(&mut self, unit: Unit) -> Step {
+        if self.vcpu.lend(unit) { Ok(()) } else { self.inject_undefined() }
+    }
+
+    fn has(&self, feature: RealmFlags) -> bool {
+        self.rec.options.flags.contains(feature)
     }
 
     #[inline]
@@ -147,7 +158,8 @@ impl<'a> Session<'a, '_> {
         self.vcpu.context.skip_instruction(trapped.instruction_length());
     }
 
-    fn inject_undefined(&mut self) {
+    fn inject_undefined(&mut self) -> Step {
         self.vcpu.inject(Syndrome::UNDEFINED.0, 0);
+        Ok(())
     }
 }

@@ -2,9 +2,11 @@
 //!
 //! They follow the RMM specification (DEN0137 1.0-rel0), and use its names for failure conditions.
 
+mod debug;
 mod dma;
 mod el3;
 mod exits;
+mod features;
 mod folding;
 mod hostile_access;
 mod hostile_forgery;
@@ -15,6 +17,8 @@ mod interrupts;
 mod isolation;
 mod lpa2;
 mod measurements;
+mod pauth;
+mod pmu;
 mod races;
 mod realm_psci;
 mod registers;
@@ -26,6 +30,7 @@ mod rmi_rec;
 mod rmi_rtt;
 mod roots;
 mod rsi;
+mod sve;
 mod tokens;
 mod tpm_bus;
 mod ultracalls;

@@ -6,7 +6,7 @@ use redoubt_abi::Pa;
 use redoubt_abi::call::{Outcome, Refusal};
 use redoubt_abi::rmi::{ERROR_REALM, ERROR_REALM_OFF, ERROR_REC, EnterFlags, RecEnter};
 use redoubt_hal::Cpu;
-use redoubt_hal::vcpu::{RunSetup, Simd, Vcpu};
+use redoubt_hal::vcpu::{RunSetup, Vcpu};
 
 use super::copy_in;
 use crate::granule::{Conditions, Guard, conditions};
@@ -21,21 +21,23 @@ pub fn enter(cpu: &Cpu, rec: Pa, run: Pa) -> Outcome<()> {
     let (identity, pending) = start(cpu, rec, &from_host)?;
 
     let mut vcpu = Guard::<Vcpu>::follow(cpu, identity.vcpu);
-    let mut simd = Guard::<Simd>::follow(cpu, identity.simd);
+    let mut vectors = identity.lock_vectors(cpu);
     let setup = RunSetup {
         rec,
         mpidr: identity.mpidr,
         translation: identity.stage2.0,
+        options: &identity.options,
         gic: &from_host.gic,
         trap_wfi: from_host.flags.contains(EnterFlags::TRAP_WFI),
         trap_wfe: from_host.flags.contains(EnterFlags::TRAP_WFE),
     };
     let timers = vcpu.timers;
-    let (exit, gic) = cpu.with_realm(&mut vcpu, &mut simd, &setup, |running| {
+    let halves = vectors.as_mut().map(|[low, high]| [&mut **low, &mut **high]);
+    let (exit, gic) = cpu.with_realm(&mut vcpu, halves, &setup, |running| {
         Session { cpu, rec: &identity, vcpu: running }.run(&pending, &from_host, timers)
     });
-    let for_host = exit.declassify(gic, vcpu.timers);
-    drop((vcpu, simd));
+    let for_host = exit.declassify(gic, &vcpu);
+    drop((vcpu, vectors));
 
     let mut rec = Guard::<Rec>::follow(cpu, rec);
     rec.pending = exit.pending();

@@ -6,7 +6,7 @@ use redoubt_abi::call::{Outcome, Status, answer};
 use redoubt_abi::psci::{self, Call};
 use redoubt_abi::rmi::ERROR_INPUT;
 use redoubt_hal::Cpu;
-use redoubt_hal::vcpu::{Simd, Vcpu};
+use redoubt_hal::vcpu::Vcpu;
 use zerocopy::FromZeros;
 
 use crate::granule::{Guard, conditions};
@@ -39,7 +39,12 @@ pub fn complete(cpu: &Cpu, calling_rec: Pa, target_rec: Pa, status: u64) -> Outc
         (Status::SUCCESS, Some((entry, context)), false) => {
             // A REC that is off cannot be running, so nothing else holds its registers.
             *Guard::follow(cpu, target.identity.vcpu) = Vcpu::new(entry, &[context]);
-            Guard::<Simd>::follow(cpu, target.identity.simd).zero();
+            target
+                .identity
+                .lock_vectors(cpu)
+                .into_iter()
+                .flatten()
+                .for_each(|mut half| half.zero());
             target.runnable = true;
             Status::SUCCESS
         }

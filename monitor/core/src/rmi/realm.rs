@@ -6,11 +6,12 @@ use redoubt_abi::measurement::{HashAlgorithm, Measurement};
 use redoubt_abi::rmi::{ERROR_INPUT, ERROR_REALM, Features, RealmFlags, RealmParams, Ripas};
 use redoubt_abi::{Ipa, Pa};
 use redoubt_hal::Cpu;
+use redoubt_hal::vcpu::Options;
 use zerocopy::TryFromBytes;
 
 use super::{copy_in, features};
 use crate::granule::{Delegated, Guard, MAX_GROUP, conditions};
-use crate::realm::{DebugCounts, Realm, RealmState};
+use crate::realm::{Realm, RealmState};
 use crate::rtt::{Entry, Stage2, Table};
 use crate::vmid::Vmids;
 
@@ -37,9 +38,17 @@ pub fn create(cpu: &Cpu, vmids: &Vmids, rd: Pa, params: Pa) -> Outcome<()> {
     rd.become_holding(&Realm {
         state: RealmState::New,
         hash,
-        debug: DebugCounts { breakpoints: params.num_bps, watchpoints: params.num_wps },
+        _padding: Default::default(),
         live_recs: 0,
         created_recs: 0,
+        options: Options {
+            flags: params.flags,
+            sve_length: params.sve_vl,
+            pmu_counters: params.pmu_num_ctrs,
+            breakpoints: params.num_bps + 1,
+            watchpoints: params.num_wps + 1,
+            _padding: Default::default(),
+        },
         stage2,
         rim: Measurement::of_realm(hash, &params),
         rems: Default::default(),
@@ -49,7 +58,9 @@ pub fn create(cpu: &Cpu, vmids: &Vmids, rd: Pa, params: Pa) -> Outcome<()> {
 }
 
 fn is_supported(params: &RealmParams, features: Features) -> bool {
-    !params.flags.intersects(RealmFlags::SVE | RealmFlags::PMU)
+    let wants = |flag| params.flags.contains(flag);
+    (!wants(RealmFlags::SVE) || Some(params.sve_vl) <= features.sve_length)
+        && (!wants(RealmFlags::PMU) || Some(params.pmu_num_ctrs) <= features.pmu_counters)
         && params.num_bps < features.breakpoints
         && params.num_wps < features.watchpoints
 }

@@ -4,10 +4,10 @@
 
 use redoubt_abi::GRANULE_SIZE;
 use redoubt_abi::psci;
-use redoubt_abi::rmi::{ExitReason, GicExit, RecExit, Timers};
+use redoubt_abi::rmi::{ExitReason, GicExit, RecExit};
 use redoubt_abi::rsi::HostCall;
 use redoubt_abi::smccc::SMC64;
-use redoubt_hal::vcpu::FaultAddress;
+use redoubt_hal::vcpu::{FaultAddress, Vcpu};
 use zerocopy::FromZeros;
 
 use super::syndrome::Syndrome;
@@ -60,13 +60,14 @@ pub enum Exit {
 }
 
 impl Exit {
-    /// What the host sees. Interrupts and timers are its job, so it sees those on every exit.
+    /// What the host sees. Delivering interrupts is its job, so it sees their sources on every exit.
     #[inline]
-    pub fn declassify(&self, gic: GicExit, timers: Timers) -> RecExit {
+    pub fn declassify(&self, gic: GicExit, vcpu: &Vcpu) -> RecExit {
         const ABORT: u64 = EC | SET | FNV | EA | FSC;
         let mut out = RecExit::new_zeroed();
         out.gic = gic;
-        out.timers = timers;
+        out.timers = vcpu.timers;
+        out.pmu_ovf_status = vcpu.pmu_has_overflowed().into();
         out.exit_reason = match self {
             Self::Irq => ExitReason::Irq,
             Self::Fiq => ExitReason::Fiq,

@@ -3,8 +3,11 @@
 /// Exception classes. Those of the aborts are for one from a lower level.
 pub mod class {
     pub const WAIT: u64 = 0x01;
+    pub const SIMD: u64 = 0x07;
+    pub const POINTER_AUTHENTICATION: u64 = 0x09;
     pub const SMC: u64 = 0x17;
     pub const SYSTEM_REGISTER: u64 = 0x18;
+    pub const SVE: u64 = 0x19;
     pub const INSTRUCTION_ABORT: u64 = 0x20;
     pub const DATA_ABORT: u64 = 0x24;
 }
