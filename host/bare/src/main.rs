@@ -45,7 +45,7 @@ extern "C" fn main(device_tree: *const u8) -> ! {
     memory::init();
     // SAFETY: the platform contract puts a device tree in X0.
     unsafe { platform::init(device_tree) };
-    let name = platform::command();
+    let (name, _) = platform::test();
     let test = suite::TESTS.iter().find(|test| test.0 == name);
     test.unwrap_or_else(|| panic!("there is no test `{name}`")).1();
     println!("PASS {name}");

@@ -56,8 +56,13 @@ pub fn cpu_count() -> usize {
     device_tree().cpus().unwrap().cpus().count()
 }
 
-/// The name of the test to run.
-pub fn command() -> &'static str {
+/// The name of the test to run, and the seed that may follow it.
+pub fn test() -> (&'static str, u32) {
+    let (name, seed) = command().split_once(' ').unwrap_or((command(), "1"));
+    (name, seed.parse().unwrap_or_else(|_| panic!("the seed `{seed}` is not a 32-bit number")))
+}
+
+fn command() -> &'static str {
     COMMAND.call_once(|| {
         if was_reset() {
             let name: Name = read(LASTING_RAM + 8);

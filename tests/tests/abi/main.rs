@@ -5,12 +5,33 @@
 mod root_of_trust;
 mod tpm;
 
+use std::env;
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 use redoubt_launcher::{Hardware, Images, Size, Transcript, run_payload};
 
-/// Only a test that hangs comes near this.
+/// Only a test that hangs comes near these.
 const TIMEOUT: Duration = Duration::from_secs(60);
+const SLOW_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// Names the seed of the random tests.
+const SEED_VARIABLE: &str = "REDOUBT_SEED";
+
+fn is_slow(name: &str) -> bool {
+    name.contains("::slow::")
+}
+
+/// Unless told otherwise, quick tests are the same each time and slow ones try something new.
+fn seed(name: &str) -> u32 {
+    match env::var(SEED_VARIABLE) {
+        Ok(seed) => {
+            seed.parse().unwrap_or_else(|_| panic!("{SEED_VARIABLE} takes a 32-bit number"))
+        }
+        Err(_) if is_slow(name) => RandomState::new().hash_one(name) as u32,
+        Err(_) => 1,
+    }
+}
 
 /// Boots the bare host on the usual machine, as changed by `change`, and asks it for a test.
 fn boot(name: &str, change: impl FnOnce(&mut Hardware)) -> Transcript {
@@ -19,34 +40,65 @@ fn boot(name: &str, change: impl FnOnce(&mut Hardware)) -> Transcript {
     if name.starts_with("dma::virtio") {
         hardware.qemu = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abi/qemu-with-disk.sh").into();
     }
+    hardware.icount = name.starts_with("scale::");
     change(&mut hardware);
-    run_payload(&hardware, &images.bare_host(), format!("{name}\n").as_bytes(), TIMEOUT).unwrap()
+    let command = format!("{name} {}\n", seed(name));
+    let timeout = if is_slow(name) { SLOW_TIMEOUT } else { TIMEOUT };
+    run_payload(&hardware, &images.bare_host(), command.as_bytes(), timeout).unwrap()
+}
+
+/// What the test printed if it passed, and else all that is known of the failure.
+fn verdict(name: &str, transcript: Transcript) -> Result<String, String> {
+    let Transcript { uart, monitor_log, end } = transcript;
+    let output = String::from_utf8_lossy(&uart);
+    match (output.strip_suffix(&format!("PASS {name}\n")), &end) {
+        (Some(printed), Ok(())) if !printed.contains("FAIL") => Ok(printed.to_owned()),
+        _ => {
+            // A random test prints its seed first, so this holds for a hang or a monitor's panic too.
+            let seed = output.lines().find_map(|line| line.strip_prefix("seed "));
+            let again = seed.map_or_else(String::new, |seed| {
+                format!("\nTo run it again: {SEED_VARIABLE}={seed} cargo xtask test {name}")
+            });
+            Err(format!(
+                "{output}\nThe machine's end: {end:?}\nThe monitor's log:\n{monitor_log}{again}"
+            ))
+        }
+    }
 }
 
 /// Runs a test that must pass, and returns what it printed.
 fn pass(name: &str, change: impl FnOnce(&mut Hardware)) -> String {
-    let Transcript { uart, monitor_log, end } = boot(name, change);
-    let output = String::from_utf8_lossy(&uart);
-    match (output.strip_suffix(&format!("PASS {name}\n")), &end) {
-        (Some(printed), Ok(())) if !printed.contains("FAIL") => printed.to_owned(),
-        _ => panic!("{output}\nThe machine's end: {end:?}\nThe monitor's log:\n{monitor_log}"),
-    }
+    verdict(name, boot(name, change)).unwrap_or_else(|failure| panic!("{failure}"))
 }
 
-fn pass_plain(name: &str, cpus: u32) -> String {
-    pass(name, |hardware| hardware.cpus = cpus)
+/// Runs the test at this `path` of the catalog, on the machine that its module needs.
+fn run(path: &str, cpus: u32) {
+    let name = path.trim_start_matches("abi::");
+    let printed = if name.starts_with("tpm_bus::") {
+        tpm::pass(name, cpus)
+    } else {
+        pass(name, |hardware| hardware.cpus = cpus)
+    };
+    print!("{printed}");
+}
+
+macro_rules! tests {
+    ($($name:ident: $cpus:literal,)*) => {$(
+        #[test]
+        fn $name() {
+            crate::run(concat!(module_path!(), "::", stringify!($name)), $cpus);
+        }
+    )*};
 }
 
 macro_rules! catalog {
-    ($($module:ident { $($name:ident: $cpus:literal,)* })*) => {$(
-        mod $module {$(
-            #[test]
-            fn $name() {
-                let name = concat!(stringify!($module), "::", stringify!($name));
-                let run = if stringify!($module) == "tpm_bus" { super::tpm::pass } else { super::pass_plain };
-                print!("{}", run(name, $cpus));
+    ($($module:ident $quick:tt slow $slow:tt)*) => {$(
+        mod $module {
+            tests! $quick
+            mod slow {
+                tests! $slow
             }
-        )*}
+        }
     )*};
 }
 

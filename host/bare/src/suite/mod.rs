@@ -1,4 +1,4 @@
-//! The tests. Each `pub fn` of a module below is one, and `build.rs` lists them.
+//! The tests. Each `pub fn` of a module below is one, and `catalog.rs` lists them.
 //!
 //! They follow the RMM specification (DEN0137 1.0-rel0), and use its names for failure conditions.
 
@@ -55,11 +55,18 @@ impl<F: FnOnce(Cpus<N>), const N: usize> Test<Cpus<N>> for F {
 }
 
 macro_rules! catalog {
-    ($($module:ident { $($name:ident: $cpus:literal,)* })*) => {
+    ($(
+        $module:ident { $($name:ident: $cpus:literal,)* }
+        slow { $($slow:ident: $slow_cpus:literal,)* }
+    )*) => {
         /// Every test, by name.
-        pub const TESTS: &[(&str, fn())] = &[$($(
-            (concat!(stringify!($module), "::", stringify!($name)), || $module::$name.run()),
-        )*)*];
+        pub const TESTS: &[(&str, fn())] = &[$(
+            $((concat!(stringify!($module), "::", stringify!($name)), || $module::$name.run()),)*
+            $((
+                concat!(stringify!($module), "::slow::", stringify!($slow)),
+                || $module::slow::$slow.run(),
+            ),)*
+        )*];
     };
 }
 

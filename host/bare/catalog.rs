@@ -1,7 +1,8 @@
 //! Lists the tests, for the bare host and for the package that runs them under `cargo test`.
 //!
-//! Each top-level `pub fn` in `src/suite/MODULE.rs` becomes `MODULE { NAME: CPUS, }` in a call of
-//! the macro `catalog!`, which each of the two packages defines for itself.
+//! The `pub fn`s of `src/suite/MODULE.rs`, and of a `pub mod slow` at its end, become
+//! `MODULE { NAME: CPUS, } slow { NAME: CPUS, }` in a call of the macro `catalog!`, which each of
+//! the two packages defines for itself.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -23,13 +24,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let Some(module) = line.strip_prefix("mod ").and_then(|rest| rest.strip_suffix(';')) else {
             continue;
         };
-        writeln!(catalog, "{module} {{")?;
         let source = fs::read_to_string(suite.join(module).with_extension("rs"))?;
-        for function in source.split("\npub fn ").skip(1) {
-            let (name, cpus) = signature(function).ok_or(format!("a bad test in {module}"))?;
-            writeln!(catalog, "    {name}: {cpus},")?;
+        let (quick, slow) = source.split_once("\npub mod slow {").unwrap_or((&source, ""));
+        for (group, text, start) in [(module, quick, "\npub fn "), ("slow", slow, "\n    pub fn ")]
+        {
+            writeln!(catalog, "{group} {{")?;
+            for function in text.split(start).skip(1) {
+                let (name, cpus) = signature(function).ok_or(format!("a bad test in {module}"))?;
+                writeln!(catalog, "    {name}: {cpus},")?;
+            }
+            writeln!(catalog, "}}")?;
         }
-        writeln!(catalog, "}}")?;
     }
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("catalog.rs"), catalog + "}\n")?)
 }
