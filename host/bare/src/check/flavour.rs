@@ -23,7 +23,7 @@ impl Flavour {
     /// A new realm with nothing in it.
     pub fn realm(self) -> Realm {
         let mut params = realm::params();
-        if self != Self::Plain && feature::SVE_EN.read() == 1 {
+        if self != Self::Plain {
             params.flags = RealmFlags::SVE | RealmFlags::PMU;
             (params.sve_vl, params.pmu_num_ctrs) = (1, 1);
         }

@@ -13,6 +13,8 @@ mod hostile_forgery;
 mod hostile_mappings;
 mod hostile_pages;
 mod hostile_registers;
+mod hostile_steering;
+mod hostile_vectors;
 mod interrupts;
 mod isolation;
 mod lpa2;
