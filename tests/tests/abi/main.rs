@@ -3,6 +3,7 @@
 //! The tests themselves are in `host/bare/src/suite`. Each gets a machine of its own.
 
 mod root_of_trust;
+mod security_page;
 mod tpm;
 
 use std::env;
