@@ -11,9 +11,9 @@ use crate::call::{Status, calls};
 pub const HOST_ARGUMENTS: usize = 7;
 /// How many of the host's registers, from X0 up, an RMI call's answer replaces.
 pub const HOST_RESULTS: usize = 5;
+/// The granules that one call moves between the worlds lie in one aligned block of this many bytes.
+pub const MAX_MOVE: u64 = 2 << 20;
 
-/// The granule is not one that the call can move.
-pub const ERROR_GRANULE: Status = Status(1);
 /// There is no such part of the [`Evidence`] or of a signature.
 pub const ERROR_INDEX: Status = Status(2);
 /// An interrupt is pending, or another CPU is at work: ask again.
@@ -46,13 +46,15 @@ calls! {
     NEXT_CALL = 0xc400_018f,
     fn next_call(answer: [u64; HOST_RESULTS]) -> (call: [u64; HOST_ARGUMENTS]);
 
-    /// Moves a granule from the Non-secure to the Realm physical address space.
-    CLAIM_GRANULE = 0xc400_01b0,
-    fn claim_granule(granule: Pa) -> ();
+    /// Moves up to `count` granules from the Non-secure to the Realm physical address space. It
+    /// stops at the first that is not the normal world's RAM, and at a multiple of [`MAX_MOVE`].
+    CLAIM_GRANULES = 0xc400_01b0,
+    fn claim_granules(base: Pa, count: u64) -> (moved: u64);
 
-    /// Moves a granule from the Realm to the Non-secure physical address space.
-    RELEASE_GRANULE = 0xc400_01b1,
-    fn release_granule(granule: Pa) -> ();
+    /// Moves up to `count` granules from the Realm to the Non-secure physical address space. It
+    /// stops at the first that has not been claimed, and at a multiple of [`MAX_MOVE`].
+    RELEASE_GRANULES = 0xc400_01b1,
+    fn release_granules(base: Pa, count: u64) -> (moved: u64);
 
     /// Reads 64 bytes of the [`Evidence`].
     READ_EVIDENCE = 0xc400_01b2,

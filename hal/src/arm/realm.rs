@@ -121,13 +121,13 @@ impl Cpu {
     /// Moves a granule to the Realm physical address space. False if it is not the normal world's.
     #[inline]
     pub fn claim(&self, granule: &Lock) -> bool {
-        El3.claim_granule(granule.pa()).ok().is_ok()
+        El3.claim_granules(granule.pa(), 1).results == 1
     }
 
     /// Moves a claimed granule back to the Non-secure physical address space.
     #[inline]
     pub fn release(&self, granule: &Lock) {
-        El3.release_granule(granule.pa()).ok().expect("the granule was claimed");
+        assert!(El3.release_granules(granule.pa(), 1).results == 1, "the granule was claimed");
     }
 
     #[inline]

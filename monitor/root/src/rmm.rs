@@ -2,7 +2,7 @@
 
 use redoubt_abi::Pa;
 use redoubt_abi::call::{Outcome, Refusal, Status, Stop, Words, answer};
-use redoubt_abi::el3::{self, ERROR_GRANULE, ERROR_INDEX, ERROR_NO_ROOT_OF_TRUST};
+use redoubt_abi::el3::{self, ERROR_INDEX, ERROR_NO_ROOT_OF_TRUST};
 use redoubt_abi::el3::{HOST_ARGUMENTS, HOST_RESULTS, INCOMPLETE};
 use redoubt_hal::root::{self, World};
 use zerocopy::{FromBytes, IntoBytes, transmute};
@@ -62,12 +62,12 @@ impl el3::Handler for Services {
         Err(Stop::Deferred(answer))
     }
 
-    fn claim_granule(&mut self, granule: Pa) -> Outcome<(), Answer> {
-        Ok(ERROR_GRANULE.when("not_non_secure", !self.0.gpt.claim(granule))?)
+    fn claim_granules(&mut self, base: Pa, count: u64) -> Outcome<u64, Answer> {
+        Ok(self.0.gpt.claim(base, count))
     }
 
-    fn release_granule(&mut self, granule: Pa) -> Outcome<(), Answer> {
-        Ok(ERROR_GRANULE.when("not_claimed", !self.0.gpt.release(granule))?)
+    fn release_granules(&mut self, base: Pa, count: u64) -> Outcome<u64, Answer> {
+        Ok(self.0.gpt.release(base, count))
     }
 
     fn read_evidence(&mut self, index: u64) -> Outcome<[u64; 8], Answer> {

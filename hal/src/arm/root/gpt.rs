@@ -6,6 +6,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use core::{ptr, slice};
 
 use redoubt_abi::Pa;
+use redoubt_abi::el3::MAX_MOVE;
 
 use super::BootRam;
 use crate::layout::{self, FLASH, GRANULE, MAX_RAM, POWER_GPIO, RAM_BASE};
@@ -92,46 +93,58 @@ impl Gpt {
         }
     }
 
-    /// Moves a granule of the normal world's RAM to the Realm world. False if it is none.
+    /// Moves the normal world's granules from `base` up to the Realm world: `count` at most, and
+    /// none beyond a multiple of [`MAX_MOVE`]. Returns how many.
     #[inline]
-    pub fn claim(&self, granule: Pa) -> bool {
-        self.transfer(granule, Owner::NonSecure, Owner::Realm)
+    pub fn claim(&self, base: Pa, count: u64) -> u64 {
+        self.transfer(base, count, Owner::NonSecure, Owner::Realm)
     }
 
-    /// Moves a claimed granule back to the normal world. False if it is none.
+    /// Undoes [`claim`](Self::claim), within the same limits.
     #[inline]
-    pub fn release(&self, granule: Pa) -> bool {
-        !self.ram.rmm_memory().contains(&granule.0)
-            && self.transfer(granule, Owner::Realm, Owner::NonSecure)
-    }
-
-    #[inline]
-    fn transfer(&self, granule: Pa, from: Owner, to: Owner) -> bool {
-        if !granule.is_granule_aligned() || self.ram.granule_index(granule).is_none() {
-            return false;
+    pub fn release(&self, base: Pa, count: u64) -> u64 {
+        // The RMM's memory is whole blocks, so a range that starts outside it stays outside.
+        if self.ram.rmm_memory().contains(&base.0) {
+            return 0;
         }
-        let shift = shift(granule);
-        let change = |word: u64| {
-            (word >> shift & 0xf == from as u64).then(|| word ^ (from as u64 ^ to as u64) << shift)
-        };
+        self.transfer(base, count, Owner::Realm, Owner::NonSecure)
+    }
+
+    #[inline]
+    fn transfer(&self, base: Pa, count: u64, from: Owner, to: Owner) -> u64 {
+        if !base.is_granule_aligned() || self.ram.granule_index(base).is_none() {
+            return 0;
+        }
+        let limit = self.ram.range().end.min(base.align_down(MAX_MOVE).0 + MAX_MOVE);
+        let count = count.min((limit - base.0) / GRANULE);
+
         // SAFETY: a barrier changes no state. This one ends the old owner's writes, such as a wipe.
         unsafe { asm!("dsb sy", options(nostack)) }
-        if self.word(granule).fetch_update(Relaxed, Relaxed, change).is_err() {
-            return false;
+        let mut moved = 0;
+        while moved < count {
+            match self.transfer_in_word(base + moved * GRANULE, count - moved, from, to) {
+                0 => break,
+                more => moved += more,
+            }
         }
-        // SAFETY: this only makes every CPU forget the old entry.
-        unsafe {
-            asm!(
-                ".arch_extension rme",
-                "dsb oshst",
-                "tlbi rpalos, {}",
-                "dsb osh",
-                "isb",
-                in(reg) granule.0 / GRANULE,
-                options(nostack),
-            );
+        if moved != 0 {
+            invalidate(base, base + (moved - 1) * GRANULE);
         }
-        true
+        moved
+    }
+
+    /// Changes the entries from that of `first` on, while they are `from` and in the same word.
+    #[inline]
+    fn transfer_in_word(&self, first: Pa, most: u64, from: Owner, to: Owner) -> u64 {
+        let shift = shift(first);
+        let mut count = 0;
+        let _ = self.word(first).fetch_update(Relaxed, Relaxed, |word| {
+            // No owner is 0, so the zeros that the shift brings in end the run.
+            count = most.min(u64::from((word >> shift ^ all(from)).trailing_zeros() / 4));
+            let entries = u64::MAX.checked_shr(64 - 4 * count as u32)? << shift;
+            Some(word & !entries | all(to) & entries)
+        });
+        count
     }
 
     #[inline]
@@ -143,6 +156,30 @@ impl Gpt {
     fn assign(&self, range: Range<u64>, owner: Owner) {
         let words = (range.start / WORD_SPAN) as usize..range.end.div_ceil(WORD_SPAN) as usize;
         self.words[words].iter().for_each(|word| word.store(all(owner), Relaxed));
+    }
+}
+
+/// Makes every CPU forget the entries from `first` to `last`, which share a block of [`MAX_MOVE`].
+#[inline]
+fn invalidate(first: Pa, last: Pa) {
+    const { assert!(MAX_MOVE == 0x20_0000) };
+    // The smallest aligned range that the instruction has, and its code.
+    let (size, code) = match first.0 ^ last.0 {
+        0 => (GRANULE, 0b0000),
+        1..0x1_0000 => (0x1_0000, 0b0010),
+        _ => (MAX_MOVE, 0b0011),
+    };
+    // SAFETY: forgetting an entry is always sound.
+    unsafe {
+        asm!(
+            ".arch_extension rme",
+            "dsb oshst",
+            "tlbi rpalos, {}",
+            "dsb osh",
+            "isb",
+            in(reg) (code << 44) | (first.align_down(size).0 / GRANULE),
+            options(nostack),
+        );
     }
 }
 

@@ -97,7 +97,7 @@ pub fn version_agrees_on_1_0_only_and_there_are_no_features() {
 
 pub fn a_realm_cannot_make_the_hosts_calls_or_the_rmms() {
     let ((_, mut rec), granule) = (Realm::running(), patterned_page(1));
-    let foreign = [rmi::VERSION, rmi::GRANULE_DELEGATE, el3::CLAIM_GRANULE, el3::POWER_OFF];
+    let foreign = [rmi::VERSION, rmi::GRANULE_DELEGATE, el3::CLAIM_GRANULES, el3::POWER_OFF];
     let unknown = [0, 0xc400_019a, rsi::VERSION & !SMC64, psci::VERSION | SMC64, 0x8400_0005];
     for function in [&foreign[..], &unknown, &[trng::RND64]].concat() {
         assert_answer(&mut rec, "unknown", function, [granule.0, 0, 0], Status::NOT_SUPPORTED);
