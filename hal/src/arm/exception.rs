@@ -26,27 +26,61 @@ pub const fn class(esr: u64) -> u64 {
 /// itself goes to `$own`, with X9 and X10 free. Code that runs on `SP_EL0` counts as lower.
 ///
 /// `run_lower` loads a [`Context`] and returns to it. Its own frame stays on the stack, where the
-/// next exception finds it, saves the context again, and returns to the caller.
+/// next exception finds it, saves the context again, and returns to the caller. It keeps only the
+/// two registers that the compiler reserves, so the caller saves just what it still needs.
 macro_rules! vectors {
     ($el:literal, own = $own:path) => {
         unsafe extern "C" {
             #[link_name = concat!("vectors_el", $el)]
             static VECTORS: u8;
-
-            /// The system registers must confine the lower level to what is its own.
-            #[link_name = concat!("run_from_el", $el)]
-            fn run_lower(context: &mut $crate::vcpu::Context) -> $crate::arm::exception::Vector;
         }
 
+        /// The system registers must confine the lower level to what is its own.
+        #[inline(always)]
+        unsafe fn run_lower(context: &mut $crate::vcpu::Context) -> $crate::arm::exception::Vector {
+            let vector: u64;
+            // SAFETY: the caller's promise. Each vector returns its own number.
+            unsafe {
+                core::arch::asm!(
+                    concat!("bl run_from_el", $el),
+                    inout("x0") context => _,
+                    out("x1") vector,
+                    out("x20") _, out("x21") _, out("x22") _, out("x23") _, out("x24") _,
+                    out("x25") _, out("x26") _, out("x27") _, out("x28") _,
+                    clobber_abi("C"),
+                );
+                core::mem::transmute::<u64, $crate::arm::exception::Vector>(vector)
+            }
+        }
+
+        // The frame holds X19, X29, the return address, the context's address, and a spare word.
         core::arch::global_asm!(
             ".section .text.vectors_el{el}, \"ax\"",
             ".global vectors_el{el}, run_from_el{el}",
+            ".macro each_pair_el{el} op",
+            "    \\op x0, x1, [x30]; \\op x2, x3, [x30, #16]; \\op x4, x5, [x30, #32]",
+            "    \\op x6, x7, [x30, #48]; \\op x8, x9, [x30, #64]; \\op x10, x11, [x30, #80]",
+            "    \\op x12, x13, [x30, #96]; \\op x14, x15, [x30, #112]; \\op x16, x17, [x30, #128]",
+            "    \\op x18, x19, [x30, #144]; \\op x20, x21, [x30, #160]; \\op x22, x23, [x30, #176]",
+            "    \\op x24, x25, [x30, #192]; \\op x26, x27, [x30, #208]; \\op x28, x29, [x30, #224]",
+            ".endm",
+
+            // 26 instructions, and a vector has room for 32.
             ".macro leave_lower_el{el}",
             ".irp vector, 0, 1, 2, 3",
             "    .balign 128",
-            "    stp x0, x1, [sp, #112]",
-            "    mov x0, #\\vector",
-            "    b 1f",
+            "    str x30, [sp, #32]",
+            "    ldr x30, [sp, #24]",
+            "    each_pair_el{el} stp",
+            "    ldr x0, [sp, #32]",
+            "    mrs x1, elr_el{el}",
+            "    mrs x2, spsr_el{el}",
+            "    stp x0, x1, [x30, #240]",
+            "    str x2, [x30, #256]",
+            "    mov x1, #\\vector",
+            "    ldr x30, [sp, #16]",
+            "    ldp x19, x29, [sp], #48",
+            "    ret",
             ".endr",
             ".endm",
 
@@ -60,42 +94,16 @@ macro_rules! vectors {
             "leave_lower_el{el}",
             "leave_lower_el{el}",
 
-            ".macro each_pair_el{el} op",
-            "    \\op x2, x3, [x1, #16]; \\op x4, x5, [x1, #32]; \\op x6, x7, [x1, #48]",
-            "    \\op x8, x9, [x1, #64]; \\op x10, x11, [x1, #80]; \\op x12, x13, [x1, #96]",
-            "    \\op x14, x15, [x1, #112]; \\op x16, x17, [x1, #128]; \\op x18, x19, [x1, #144]",
-            "    \\op x20, x21, [x1, #160]; \\op x22, x23, [x1, #176]; \\op x24, x25, [x1, #192]",
-            "    \\op x26, x27, [x1, #208]; \\op x28, x29, [x1, #224]",
-            ".endm",
-            ".macro callee_saved_el{el} op",
-            "    \\op x29, x30, [sp]; \\op x19, x20, [sp, #16]; \\op x21, x22, [sp, #32]",
-            "    \\op x23, x24, [sp, #48]; \\op x25, x26, [sp, #64]; \\op x27, x28, [sp, #80]",
-            ".endm",
-
             "run_from_el{el}:",
-            "    sub sp, sp, #128",
-            "    callee_saved_el{el} stp",
-            "    str x0, [sp, #96]",
-            "    mov x1, x0",
-            "    ldp x30, x2, [x1, #240]",
-            "    ldr x3, [x1, #256]",
-            "    msr elr_el{el}, x2",
-            "    msr spsr_el{el}, x3",
+            "    stp x19, x29, [sp, #-48]!",
+            "    stp x30, x0, [sp, #16]",
+            "    mov x30, x0",
+            "    ldp x0, x1, [x30, #248]",
+            "    msr elr_el{el}, x0",
+            "    msr spsr_el{el}, x1",
             "    each_pair_el{el} ldp",
-            "    ldp x0, x1, [x1]",
+            "    ldr x30, [x30, #240]",
             "    eret",
-
-            "1:  ldr x1, [sp, #96]",
-            "    each_pair_el{el} stp",
-            "    ldp x2, x3, [sp, #112]",
-            "    stp x2, x3, [x1]",
-            "    mrs x2, elr_el{el}",
-            "    mrs x3, spsr_el{el}",
-            "    stp x30, x2, [x1, #240]",
-            "    str x3, [x1, #256]",
-            "    callee_saved_el{el} ldp",
-            "    add sp, sp, #128",
-            "    ret",
             el = const $el,
             own = sym $own,
         );

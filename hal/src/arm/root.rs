@@ -22,7 +22,7 @@ pub use self::gpt::Gpt;
 pub use self::root_of_trust::RootOfTrust;
 pub use self::stage::{FirstStage, take_handover};
 pub use self::task::Task;
-pub use self::world::World;
+pub use self::world::{RealmWorld, World};
 use super::mmu::{self, DATA, DEVICE, NSE, RODATA};
 use super::start::cpu_index;
 use crate::layout::{self, IMAGE_PART, RMM_STAGED};

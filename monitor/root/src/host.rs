@@ -10,14 +10,14 @@ use crate::rmm::Rmm;
 use crate::trng;
 
 /// Runs the normal world on this CPU, until it turns the CPU off.
+#[inline(never)]
 pub fn serve_until_off(mut host: World, rmm: &mut Rmm, cpus: &Cpus) {
-    host.resume();
     loop {
         host.run();
         let registers = host.call();
         let function = smccc::function(registers);
         if rmi::FUNCTIONS.contains(&function) || ultra::FUNCTIONS.contains(&function) {
-            rmm.serve(&mut host);
+            rmm.serve(registers);
         } else if let Some(call) = Call::decode(registers) {
             let Some(status) = power_call(call, cpus) else { return };
             answer(registers, status, ());

@@ -50,7 +50,7 @@ fn main(_: u64) -> ! {
     let mut rmm = Rmm::start(machine);
     loop {
         let Start { entry, context } = machine.cpus.take_start();
-        host::serve_until_off(World::normal(entry, context), &mut rmm, &machine.cpus);
+        host::serve_until_off(World::enter_normal(entry, context), &mut rmm, &machine.cpus);
         machine.cpus.sleep_while_off();
     }
 }

@@ -1,10 +1,10 @@
 //! The RMM, as EL3 calls it and is called by it.
 
 use redoubt_abi::Pa;
-use redoubt_abi::call::{Outcome, Refusal, Status, Stop, Words, answer};
+use redoubt_abi::call::{Outcome, Refusal, Registers, Status, Stop, Words, answer};
 use redoubt_abi::el3::{self, ERROR_INDEX, ERROR_NO_ROOT_OF_TRUST};
 use redoubt_abi::el3::{HOST_ARGUMENTS, HOST_RESULTS, INCOMPLETE};
-use redoubt_hal::root::{self, World};
+use redoubt_hal::root::{self, RealmWorld, World};
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use crate::Machine;
@@ -13,47 +13,44 @@ type Answer = [u64; HOST_RESULTS];
 
 /// The RMM on this CPU. Between two RMI calls it waits in `NEXT_CALL`.
 pub struct Rmm {
-    world: World,
+    world: RealmWorld,
     services: Services,
 }
 
 impl Rmm {
     /// Boots the RMM on this CPU.
     pub fn start(machine: &'static Machine) -> Self {
-        let mut rmm = Self { world: World::realm(machine.ram), services: Services(machine) };
-        rmm.world.resume();
-        rmm.run();
-        rmm.world.suspend();
-        rmm
+        let mut services = Services(machine);
+        let world = RealmWorld::start(machine.ram, |world| _ = services.serve(world));
+        Self { world, services }
     }
 
-    /// Has the RMM answer the RMI call that `host`, the current world, has made. Nothing else of
-    /// either world's registers reaches the other.
+    /// Has the RMM answer the host's RMI call in `registers`. Nothing else of either world's
+    /// general registers reaches the other.
     #[inline]
-    pub fn serve(&mut self, host: &mut World) {
-        let call: [u64; HOST_ARGUMENTS] = Words::read(host.call());
-        answer(self.world.call(), Status::SUCCESS, call);
-        host.suspend();
-        self.world.resume();
-        let results = self.run();
-        self.world.suspend();
-        host.resume();
-        results.write(host.call());
+    pub fn serve(&mut self, registers: &mut Registers) {
+        self.world.visit(|world| {
+            let call: [u64; HOST_ARGUMENTS] = Words::read(registers);
+            answer(world.call(), Status::SUCCESS, call);
+            self.services.serve(world).write(registers);
+        });
     }
+}
 
+struct Services(&'static Machine);
+
+impl Services {
     /// Runs the RMM until it is ready for the next RMI call.
-    #[inline]
-    fn run(&mut self) -> Answer {
+    #[inline(always)]
+    fn serve(&mut self, world: &mut World) -> Answer {
         loop {
-            self.world.run();
-            if let Err(results) = el3::dispatch(&mut self.services, self.world.call()) {
+            world.run();
+            if let Err(results) = el3::dispatch(self, world.call()) {
                 return results;
             }
         }
     }
 }
-
-struct Services(&'static Machine);
 
 impl el3::Handler for Services {
     type Deferral = Answer;

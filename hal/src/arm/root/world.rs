@@ -34,11 +34,14 @@ pub(super) unsafe fn run(context: &mut Context) -> Vector {
 }
 
 register_bank! {
-    /// The EL2 registers that the RMM depends on, or that an exception in it overwrites.
-    struct El2Registers {
-        hcr_el2, sctlr_el2, tcr_el2, ttbr0_el2, mair_el2, vbar_el2, sp_el2,
-        elr_el2, spsr_el2, esr_el2, far_el2,
-    }
+    /// The EL2 registers that the RMM depends on.
+    struct El2Registers { hcr_el2, sctlr_el2, tcr_el2, ttbr0_el2, mair_el2, vbar_el2, sp_el2 }
+}
+
+register_bank! {
+    /// The EL2 registers that an exception in the RMM overwrites.
+    #[derive(PartialEq)]
+    struct ExceptionRegisters { elr_el2, spsr_el2, esr_el2, far_el2 }
 }
 
 /// Bits of `SCR_EL3`. No interrupt or abort is routed to EL3.
@@ -60,44 +63,66 @@ mod scr {
     pub const NORMAL: u64 = REALM & !NSE | HVC | FINE_GRAINED_TRAPS | COUNTER_OFFSET | HCRX;
 }
 
-/// The normal or the Realm world, on one CPU.
-pub struct World {
-    context: Context,
+/// The Realm world on one CPU, while the normal world is the current one.
+pub struct RealmWorld {
+    world: World,
+    /// As the RMM's start left them, but for the stack pointer. Each visit begins with these.
     el2: El2Registers,
-    scr: u64,
 }
 
-impl World {
-    /// The normal world, about to run `entry` at EL2 with the MMU off.
-    pub fn normal(entry: u64, x0: u64) -> Self {
-        Self::new(scr::NORMAL, entry, x0)
+impl RealmWorld {
+    /// Has `boot` run the RMM from its first instruction. The normal world must not have started.
+    pub fn start(ram: Ram, boot: impl FnOnce(&mut World)) -> Self {
+        let mut world = World::enter(scr::REALM, RMM_CODE, ram.size);
+        boot(&mut world);
+        Self { world, el2: El2Registers::save() }
     }
 
-    /// The Realm world, about to start the RMM.
-    pub fn realm(ram: Ram) -> Self {
-        Self::new(scr::REALM, RMM_CODE, ram.size)
-    }
-
-    fn new(scr: u64, entry: u64, x0: u64) -> Self {
-        const HCR_AARCH64: u64 = 1 << 31;
-        let el2 = El2Registers { hcr_el2: HCR_AARCH64, sctlr_el2: SCTLR_OFF, ..Default::default() };
-        Self { context: Context::new(2, entry, &[x0]), el2, scr }
-    }
-
-    /// Makes this the current world.
+    /// Makes this the current world while `body` runs it, and then the normal world again.
     #[inline]
-    pub fn resume(&self) {
+    pub fn visit<R>(&mut self, body: impl FnOnce(&mut World) -> R) -> R {
+        let (host, host_exception) = (El2Registers::save(), ExceptionRegisters::save());
         // SAFETY: EL3 depends on none of these, and the return to the world synchronises them.
         unsafe {
             self.el2.load();
-            write_sysreg!(scr_el3, self.scr);
+            write_sysreg!(scr_el3, scr::REALM);
         }
+        let result = body(&mut self.world);
+        self.el2.sp_el2 = read_sysreg!(sp_el2);
+        // SAFETY: as above; these are the values from before.
+        unsafe {
+            // Most calls take no exception, and a write costs far more than a read.
+            if ExceptionRegisters::save() != host_exception {
+                host_exception.load();
+            }
+            host.load();
+            write_sysreg!(scr_el3, scr::NORMAL);
+        }
+        result
+    }
+}
+
+/// The normal or the Realm world, on one CPU.
+pub struct World {
+    context: Context,
+}
+
+impl World {
+    /// Makes the normal world the current one, about to run `entry` at EL2 with the MMU off.
+    pub fn enter_normal(entry: u64, x0: u64) -> Self {
+        Self::enter(scr::NORMAL, entry, x0)
     }
 
-    /// Saves this world, the current one, so that another can be resumed.
-    #[inline]
-    pub fn suspend(&mut self) {
-        self.el2 = El2Registers::save();
+    fn enter(scr: u64, entry: u64, x0: u64) -> Self {
+        const HCR_AARCH64: u64 = 1 << 31;
+        let el2 = El2Registers { hcr_el2: HCR_AARCH64, sctlr_el2: SCTLR_OFF, ..Default::default() };
+        // SAFETY: EL3 depends on none of these, and the return to the world synchronises them.
+        unsafe {
+            ExceptionRegisters::default().load();
+            el2.load();
+            write_sysreg!(scr_el3, scr);
+        }
+        Self { context: Context::new(2, entry, &[x0]) }
     }
 
     /// The registers of the world's last SMC, which its next run takes as the answer.
