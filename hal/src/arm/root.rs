@@ -30,6 +30,8 @@ use crate::layout::{self, IMAGE_PART, RMM_STAGED};
 /// Turns this CPU's MMU on, and stops trapping what the lower levels may use. The first CPU builds
 /// the tables, so it comes first.
 pub fn init_cpu() {
+    /// `SCCD`. Events are not counted at EL3 either, as `SPME` is clear.
+    const MDCR_NO_CYCLES_AT_EL3: u64 = 1 << 23;
     const CPTR_SVE_ENABLED: u64 = 1 << 8;
     const ZCR_LONGEST: u64 = 0xf;
 
@@ -53,7 +55,7 @@ pub fn init_cpu() {
         write_sysreg!(ttbr0_el3, mmu::root());
         asm!("tlbi alle3", "dsb nsh", "isb", options(nostack));
         write_sysreg!(sctlr_el3, mmu::SCTLR_ON);
-        write_sysreg!(mdcr_el3, 0);
+        write_sysreg!(mdcr_el3, MDCR_NO_CYCLES_AT_EL3);
         write_sysreg!(cptr_el3, CPTR_SVE_ENABLED);
         asm!("isb", options(nostack));
         write_sysreg!(zcr_el3, ZCR_LONGEST);
