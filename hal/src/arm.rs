@@ -2,6 +2,7 @@
 //!
 //! QEMU has no caches, so nothing here cleans or invalidates one.
 
+mod bytes;
 mod exception;
 mod mmu;
 pub mod realm;
