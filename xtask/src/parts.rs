@@ -38,6 +38,8 @@ pub enum Part {
     DebianKernel,
     /// A firmware update, for the tests.
     UpdatedMonitor,
+    /// The emulator without our patches, to compare with.
+    UnpatchedQemu,
 }
 
 const NAMES: &[(&str, Part)] = &[
@@ -50,6 +52,7 @@ const NAMES: &[(&str, Part)] = &[
     ("rmi-bench", Part::RmiBench),
     ("debian-kernel", Part::DebianKernel),
     ("updated-monitor", Part::UpdatedMonitor),
+    ("unpatched-qemu", Part::UnpatchedQemu),
 ];
 
 impl FromStr for Part {
@@ -100,6 +103,9 @@ impl Part {
         let image = |name| checkout.images().join(name);
         match self {
             Self::Qemu => files::link(&qemu::build(checkout)?, &image(qemu::PROGRAM)),
+            Self::UnpatchedQemu => {
+                files::link(&qemu::build_unpatched(checkout)?, &image("unpatched-qemu"))
+            }
             Self::Linux => files::link(&linux::build(checkout)?, &image("Image")),
             Self::DebianKernel => {
                 files::link(&linux::debian_kernel(checkout)?, &image("debian-kernel"))

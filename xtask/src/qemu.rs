@@ -6,6 +6,7 @@ use anyhow::Result;
 
 use crate::cache::Key;
 use crate::checkout::Checkout;
+use crate::patches::Patch;
 use crate::source::{Project, Source, debian, upstream};
 use crate::tree::Tree;
 use crate::{files, patches};
@@ -52,14 +53,22 @@ const OPTIONS: &[&str] = &[
 
 /// The emulator, from the cache or newly built.
 pub fn build(checkout: &Checkout) -> Result<PathBuf> {
+    build_with(checkout, &patches::series(&checkout.root, PATCHES)?)
+}
+
+/// The same without any patch, to compare with.
+pub fn build_unpatched(checkout: &Checkout) -> Result<PathBuf> {
+    build_with(checkout, &[])
+}
+
+fn build_with(checkout: &Checkout, series: &[Patch]) -> Result<PathBuf> {
     let cache = &checkout.cache;
     let source = Source::of(&PROJECT)?;
-    let series = patches::series(&checkout.root, PATCHES)?;
     let devices = files::read(&checkout.root.join("qemu-patches/devices.mak"))?;
-    let key = source.key()?.with_all(OPTIONS).with_all(&series).with(&devices);
+    let key = source.key()?.with_all(OPTIONS).with_all(series).with(&devices);
     let result = cache.result("qemu", &key, "building QEMU", |step, out| {
         let tree = Tree::open(cache, step, "qemu", &source)?;
-        tree.patch(step, &series)?;
+        tree.patch(step, series)?;
         let list = tree.source().join("configs/devices/aarch64-softmmu/redoubt.mak");
         files::write(&list, &devices)?;
 
