@@ -59,7 +59,7 @@ register_bank! {
     /// runs. The timers, the GIC and the [`Units`] are kept apart.
     pub(crate) struct El1Registers {
         sp_el0, sp_el1, elr_el1, spsr_el1, esr_el1, far_el1, afsr0_el1, afsr1_el1, vbar_el1,
-        sctlr_el1, cpacr_el1, csselr_el1, cntkctl_el1, pmuserenr_el0, vdisr_el2,
+        sctlr_el1, cpacr_el1, csselr_el1, cntkctl_el1, vdisr_el2,
         tcr_el1, ttbr0_el1, ttbr1_el1, mair_el1, amair_el1, par_el1, contextidr_el1,
         tpidr_el0, tpidrro_el0, tpidr_el1,
     }

@@ -61,7 +61,7 @@ register_bank! {
 
 register_bank! {
     /// The registers of the PMU that take any value by a plain write.
-    pub(crate) struct PmuSettings { pmcr_el0, pmselr_el0, pmccfiltr_el0, pmccntr_el0 }
+    pub(crate) struct PmuSettings { pmcr_el0, pmselr_el0, pmccfiltr_el0, pmccntr_el0, pmuserenr_el0 }
 }
 
 register_bank! {
@@ -86,11 +86,14 @@ impl Pmu {
         self.settings.pmcr_el0 & 1 != 0
     }
 
-    /// Whether it has work to do although the realm does not touch its registers.
+    /// Whether a run cannot wait for a trap: it counts, interrupts, or is open to EL0. QEMU lets
+    /// some of the accesses that `PMUSERENR_EL0` allows pass the trap to EL2.
     #[cfg(target_os = "none")]
     #[inline]
-    pub const fn is_counting(&self) -> bool {
+    pub const fn is_needed_at_once(&self) -> bool {
         self.is_enabled() && self.counting != 0
+            || self.has_overflowed()
+            || self.settings.pmuserenr_el0 != 0
     }
 
     /// Whether it asserts its interrupt.

@@ -11,7 +11,7 @@ register_bank! {
     /// overwrite, and that EL3 does not swap for the RMM anyway.
     pub struct Controls {
         vtcr_el2, vttbr_el2, vpidr_el2, vmpidr_el2, hpfar_el2, cptr_el2, mdcr_el2, mdscr_el1,
-        hstr_el2, cntvoff_el2, cnthctl_el2, hcr_el2,
+        pmuserenr_el0, hstr_el2, cntvoff_el2, cnthctl_el2, hcr_el2,
     }
 }
 

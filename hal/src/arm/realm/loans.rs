@@ -41,7 +41,7 @@ impl Loans<'_> {
         if self.realm.uses_keys != 0 {
             self.lend_keys();
         }
-        if self.realm.pmu.is_counting() || self.realm.pmu.has_overflowed() {
+        if self.realm.pmu.is_needed_at_once() {
             self.lend_pmu();
         }
         if debug::is_armed(&self.realm.debug) {

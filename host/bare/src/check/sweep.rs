@@ -103,6 +103,7 @@ pub struct Sweep {
     stubs: Pa,
     notes: Pa,
     count: u64,
+    at_el0: bool,
 }
 
 impl Sweep {
@@ -113,7 +114,7 @@ impl Sweep {
         for (encoding, index) in encodings.iter().zip(0..) {
             memory::write(stubs.0 + index * STRIDE, &encoding.stub());
         }
-        Self { stubs, notes, count }
+        Self { stubs, notes, count, at_el0: false }
     }
 
     /// The registers that the host can read, and all other encodings. Neither has restless ones.
@@ -125,6 +126,21 @@ impl Sweep {
             Self::of(&chosen.map(|&(encoding, _)| encoding).collect::<Vec<_>>())
         };
         (those(true), those(false))
+    }
+
+    /// The same, for a realm to run at EL0.
+    pub fn at_el0(self) -> Self {
+        Self { at_el0: true, ..self }
+    }
+
+    /// A sweep for each of its registers.
+    pub fn singles(self) -> impl Iterator<Item = Self> {
+        (0..self.count).map(|index| index * STRIDE).map(move |offset| Self {
+            stubs: self.stubs + offset,
+            notes: self.notes + offset,
+            count: 1,
+            ..self
+        })
     }
 
     /// Lets a new realm run it.
@@ -144,31 +160,31 @@ impl Sweep {
     /// Writes noise to every register that takes it. Every bit differs between rounds 0 and 1.
     pub fn fill(self, seed: u64, round: u64) {
         for (stub, encoding) in self.stubs() {
-            if let Ok(old) = execute(stub, 0) {
-                let new = noise(seed, encoding.0 as usize) ^ round.wrapping_neg();
-                _ = execute(stub + 8, old & encoding.vital_bits() | new & !encoding.vital_bits());
-            }
+            let vital = encoding.vital_bits();
+            let old = if vital == 0 { 0 } else { self.execute(stub, 0).unwrap_or(0) };
+            let new = noise(seed, encoding.0 as usize) ^ round.wrapping_neg();
+            _ = self.execute(stub + 8, old & vital | new & !vital);
         }
     }
 
     /// Reads the host's registers.
     pub fn read(self) -> Snapshot {
-        self.note(0, |stub| execute(stub, 0));
+        self.note(0, |stub| self.execute(stub, 0));
         self.noted()
     }
 
     /// Reads a REC's registers.
     pub fn read_in(self, rec: &mut Rec) -> Snapshot {
-        rec.call(move || self.note(UNPROTECTED.0, |stub| execute(stub, 0)));
+        rec.call(move || self.note(UNPROTECTED.0, |stub| self.execute(stub, 0)));
         self.noted()
     }
 
     /// In a realm, writes ones to every register. [`noted`](Self::noted) tells which took them.
     pub fn write_ones(self) {
-        self.note(UNPROTECTED.0, |stub| execute(stub + 8, u64::MAX));
+        self.note(UNPROTECTED.0, |stub| self.execute(stub + 8, u64::MAX));
     }
 
-    fn note(self, offset: u64, access: fn(u64) -> Reading) {
+    fn note(self, offset: u64, access: impl Fn(u64) -> Reading) {
         for (stub, _) in self.stubs() {
             let note = offset + self.notes.0 + (stub - self.stubs.0);
             let reading = access(stub);
@@ -186,37 +202,48 @@ impl Sweep {
         let each = |(stub, encoding)| (encoding, reading(self.notes.0 + (stub - self.stubs.0)));
         Snapshot(self.stubs().map(each).collect())
     }
-}
 
-/// Calls a stub. An exception leaves no trace in the registers that report it, which are swept too.
-fn execute(stub: u64, mut x0: u64) -> Reading {
-    let syndrome: u64;
-    macro_rules! call_at {
-        ($el:literal) => {
-            // SAFETY: the vectors change only these registers, and the stub no vital bit.
-            unsafe {
-                asm!(
-                    concat!("mrs x2, elr_", $el, "\n mrs x3, spsr_", $el),
-                    concat!("mrs x4, esr_", $el, "\n mrs x5, far_", $el),
-                    "adr x16, 2f",
-                    "blr x1",
-                    "mov x17, #0",
-                    "b 3f",
-                    "2:",
-                    concat!("msr elr_", $el, ", x2\n msr spsr_", $el, ", x3"),
-                    concat!("msr esr_", $el, ", x4\n msr far_", $el, ", x5"),
-                    "3: isb",
-                    inout("x0") x0, in("x1") stub, inout("x17") EXPECTED => syndrome,
-                    out("x2") _, out("x3") _, out("x4") _, out("x5") _, out("x13") _,
-                    out("x14") _, out("x15") _, out("x16") _, out("x30") _,
-                )
-            }
-        };
+    /// Calls a stub. An exception leaves no trace in the registers that report it: they are swept too.
+    fn execute(self, stub: u64, mut x0: u64) -> Reading {
+        const SVC: u64 = 0x15;
+        let syndrome: u64;
+        macro_rules! call_at {
+            ($el:literal, $call:literal) => {
+                // SAFETY: the vectors change only these registers, and the stub no vital bit.
+                unsafe {
+                    asm!(
+                        concat!("mrs x2, elr_", $el, "\n mrs x3, spsr_", $el),
+                        concat!("mrs x4, esr_", $el, "\n mrs x5, far_", $el),
+                        "adr x16, 2f",
+                        $call,
+                        "mov x17, #0",
+                        "b 3f",
+                        "2:",
+                        concat!("msr elr_", $el, ", x2\n msr spsr_", $el, ", x3"),
+                        concat!("msr esr_", $el, ", x4\n msr far_", $el, ", x5"),
+                        "3: isb",
+                        inout("x0") x0, in("x1") stub, inout("x17") EXPECTED => syndrome,
+                        out("x2") _, out("x3") _, out("x4") _, out("x5") _, out("x13") _,
+                        out("x14") _, out("x15") _, out("x16") _, out("x30") _,
+                    )
+                }
+            };
+        }
+        if self.at_el0 {
+            call_at!(
+                "el1",
+                "mov x13, #0x3c0
+                msr spsr_el1, x13
+                msr elr_el1, x1
+                adr x30, 4f
+                eret
+                4: svc #0"
+            );
+        } else if in_realm() {
+            call_at!("el1", "blr x1");
+        } else {
+            call_at!("el2", "blr x1");
+        }
+        if syndrome == 0 || syndrome >> 26 == SVC { Ok(x0) } else { Err(syndrome) }
     }
-    if in_realm() {
-        call_at!("el1");
-    } else {
-        call_at!("el2");
-    }
-    if syndrome == 0 { Ok(x0) } else { Err(syndrome) }
 }

@@ -130,6 +130,31 @@ pub fn a_rec_finds_every_register_as_it_left_it_on_any_cpu(cpus: Cpus<2>) {
     }
 }
 
+/// A monitor that switches lazily relies on a trap, and one register's can hide that another has none.
+pub fn no_register_crosses_when_it_is_the_first_that_a_run_touches_at_el1_or_el0() {
+    let hosts = Sweep::discover().0;
+    let open_to_el0 = |parts: u64| {
+        msr!("cntkctl_el1", 0x303);
+        _ = attempt!("msr pmuserenr_el0, x0", parts, 0);
+    };
+    for flavour in Flavour::ALL {
+        for (sweep, parts) in [(hosts, 0), (hosts.at_el0(), 0b1110), (hosts.at_el0(), 0b0001)] {
+            let [mut rec, _] = sweeping(flavour, hosts).1;
+            rec.call(move || open_to_el0(parts));
+            let [first, second] = [0, 1].map(|round| {
+                hosts.fill(HOST, round);
+                Snapshot(sweep.singles().flat_map(|one| one.read_in(&mut rec).0).collect())
+            });
+            assert!(first.0.iter().filter(|(_, reading)| reading.is_ok()).count() > 10);
+            assert_same(&first, &second, flavour);
+
+            let before = hosts.read();
+            sweep.singles().for_each(|one| rec.call(move || one.fill(SECRET, 0)));
+            assert_hosts_same(&before, &hosts.read(), flavour);
+        }
+    }
+}
+
 pub fn a_new_rec_starts_alike_whatever_ran_before_and_whatever_its_granules_held() {
     let sweep = Sweep::discover().0;
     let mut firsts = Flavour::ALL.map(|flavour| {
