@@ -32,7 +32,8 @@ const PMU: Feature = feature!("the PMU", "id_aa64dfr0_el1" >> 8, "mrs x0, pmccnt
 const PAUTH: Feature = feature!("PAuth", "id_aa64isar1_el1" >> 8, "mrs x0, s3_0_c2_c1_0");
 
 /// The CPU has these, and no realm does.
-const WITHHELD: [Feature; 5] = [
+const WITHHELD: [Feature; 6] = [
+    feature!("MOPS", "s3_0_c0_c6_2" >> 16, ".arch_extension mops\n setp [x0]!, x1!, xzr"),
     feature!("RAS", "id_aa64pfr0_el1" >> 28, "mrs x0, s3_0_c5_c3_0"),
     feature!("LORegions", "id_aa64mmfr1_el1" >> 16, "mrs x0, s3_0_c10_c4_3"),
     feature!("nested virtualization", "id_aa64mmfr2_el1" >> 24, "mrs x0, vttbr_el2"),
