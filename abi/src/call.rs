@@ -182,7 +182,7 @@ macro_rules! tuples {
         tuples!($($rest: $Rest),*);
     };
 }
-tuples!(a: A, b: B, c: C, d: D, e: E);
+tuples!(a: A, b: B, c: C, d: D, e: E, f: F);
 
 /// Declares an interface. See the [module](self).
 macro_rules! calls {

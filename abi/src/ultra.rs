@@ -32,12 +32,46 @@ pub fn discovery(calls: &[u32], function: u64) -> (u64, u64, u64) {
     (SIGNATURE, REVISION, calls.iter().any(|&call| u64::from(call) == function).into())
 }
 
+/// The most granules that a range call takes. It never crosses a multiple of this many.
+pub const MAX_RANGE: u64 = 512;
+/// The most granules that [`host::DATA_CREATE_RANGE`] takes.
+pub const MAX_COPIED_RANGE: u64 = 32;
+
 /// The host's ultracalls.
+///
+/// A range call does what its standard command would for the first `done` of `count` consecutive
+/// granules. If the command would refuse the first, it refuses in the same way. Otherwise `done` is
+/// at least 1.
 pub mod host {
+    use crate::rmi::DataFlags;
+    use crate::{Ipa, Pa};
+
     crate::call::calls! {
         /// Names the monitor, and says whether the caller has the ultracall `function`.
         DISCOVER = 0xc700_0200,
         fn discover(function: u64) -> (signature: u64, revision: u64, present: u64);
+
+        /// [`GRANULE_DELEGATE`](crate::rmi::GRANULE_DELEGATE) for a range.
+        GRANULE_DELEGATE_RANGE = 0xc700_0210,
+        fn granule_delegate_range(addr: Pa, count: u64) -> (done: u64);
+
+        /// [`GRANULE_UNDELEGATE`](crate::rmi::GRANULE_UNDELEGATE) for a range.
+        GRANULE_UNDELEGATE_RANGE = 0xc700_0211,
+        fn granule_undelegate_range(addr: Pa, count: u64) -> (done: u64);
+
+        /// [`DATA_CREATE`](crate::rmi::DATA_CREATE) for a range.
+        DATA_CREATE_RANGE = 0xc700_0212,
+        fn data_create_range(rd: Pa, data: Pa, ipa: Ipa, src: Pa, flags: DataFlags, count: u64)
+            -> (done: u64);
+
+        /// [`DATA_CREATE_UNKNOWN`](crate::rmi::DATA_CREATE_UNKNOWN) for a range.
+        DATA_CREATE_UNKNOWN_RANGE = 0xc700_0213,
+        fn data_create_unknown_range(rd: Pa, data: Pa, ipa: Ipa, count: u64) -> (done: u64);
+
+        /// [`DATA_DESTROY`](crate::rmi::DATA_DESTROY) for a range, as far as its granules follow
+        /// one another from `data` on.
+        DATA_DESTROY_RANGE = 0xc700_0214,
+        fn data_destroy_range(rd: Pa, ipa: Ipa, count: u64) -> (data: Pa, top: Ipa, done: u64);
     }
 }
 

@@ -14,7 +14,7 @@ use redoubt_abi::token::cose::SIGNATURE_SIZE;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 use zerocopy::{FromZeros, transmute};
 
-use crate::granule::{Bytes, GranuleError, Lock, Space};
+use crate::granule::{Bytes, GranuleError, RangeLock, Space};
 use crate::layout::{GRANULE, Ram};
 use crate::translation::Translation;
 use crate::vcpu::{
@@ -69,6 +69,15 @@ impl Machine {
     fn space(&self, pa: Pa) -> MutexGuard<'_, Space> {
         self.granule(pa).space.lock().expect("no other thread has panicked")
     }
+
+    /// False if the granule was in that space already.
+    fn transfer(&self, pa: Pa, to: Space) -> bool {
+        std::mem::replace(&mut *self.space(pa), to) != to
+    }
+}
+
+fn addresses(granules: &RangeLock) -> impl Iterator<Item = Pa> {
+    (0..granules.count()).map(|index| granules.base() + index * GRANULE)
 }
 
 /// What a realm does from one trap to the next.
@@ -111,15 +120,16 @@ impl Cpu {
         &self.capabilities
     }
 
-    /// Moves a granule to the Realm physical address space. False if it is there already.
-    pub fn claim(&self, granule: &Lock) -> bool {
-        std::mem::replace(&mut *self.machine.space(granule.pa()), Space::Realm) != Space::Realm
+    /// Moves granules to the Realm physical address space, as far as they are not there already.
+    /// Returns how many.
+    pub fn claim(&self, granules: &RangeLock) -> u64 {
+        addresses(granules).take_while(|&pa| self.machine.transfer(pa, Space::Realm)).count() as u64
     }
 
-    /// Moves a claimed granule back to the Non-secure physical address space.
-    pub fn release(&self, granule: &Lock) {
-        let old = std::mem::replace(&mut *self.machine.space(granule.pa()), Space::NonSecure);
-        assert!(old == Space::Realm, "the granule was claimed");
+    /// Moves claimed granules back to the Non-secure physical address space.
+    pub fn release(&self, granules: &RangeLock) {
+        let moved = addresses(granules).all(|pa| self.machine.transfer(pa, Space::NonSecure));
+        assert!(moved, "the granules were claimed");
     }
 
     /// Notes the invalidation.
@@ -168,10 +178,6 @@ impl Cpu {
         (result, GicExit { hcr: setup.gic.hcr, lrs: setup.gic.lrs, ..GicExit::default() })
     }
 
-    pub(crate) fn ram(&self) -> Ram {
-        self.machine.ram()
-    }
-
     pub(crate) fn granule_table(&self) -> &[AtomicU8] {
         &self.machine.table
     }
@@ -182,10 +188,16 @@ impl Cpu {
         NonNull::from(&self.machine.granule(pa).content).cast()
     }
 
-    pub(crate) unsafe fn unmap(&self, _address: NonNull<Bytes>) {}
+    pub(crate) unsafe fn vacate(&self, _address: NonNull<Bytes>) {}
 
     pub(crate) fn wipe(granule: &mut Bytes) {
         granule.fill(0);
+    }
+
+    pub(crate) fn wipe_range(&self, granules: &RangeLock) {
+        // SAFETY: each granule is locked, and `map` checks that it is not the host's.
+        addresses(granules)
+            .for_each(|pa| Self::wipe(unsafe { self.map(pa, Space::Realm).as_mut() }));
     }
 
     pub(crate) unsafe fn copy_with_host<T>(

@@ -2,6 +2,8 @@
 //!
 //! Both live in one byte. What the states mean is `redoubt-core`'s business; all start as 0.
 
+mod range;
+
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
@@ -10,7 +12,9 @@ use core::sync::atomic::{AtomicU8, Ordering};
 use redoubt_abi::{GRANULE_SIZE, Pa};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
+pub use self::range::RangeLock;
 use crate::Cpu;
+use crate::layout::{GRANULE, RAM_BASE};
 
 const LOCKED: u8 = 0x80;
 /// The byte of the RMM's own granules, so that no safe code can map them.
@@ -59,18 +63,33 @@ impl Drop for Window<'_> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: `map` gave this address, and every reference into it borrowed the window.
-        unsafe { self.cpu.unmap(self.address) }
+        unsafe { self.cpu.vacate(self.address) }
+    }
+}
+
+/// Waits for a granule's lock, as long as it is in `state`.
+#[inline]
+fn acquire(word: &AtomicU8, state: u8) -> Result<(), GranuleError> {
+    let (free, held) = (state & !LOCKED, state | LOCKED);
+    loop {
+        match word.compare_exchange(free, held, Ordering::Acquire, Ordering::Relaxed) {
+            Ok(_) => return Ok(()),
+            Err(found) if found == held => core::hint::spin_loop(),
+            Err(_) => return Err(GranuleError::State),
+        }
     }
 }
 
 impl Cpu {
+    /// The bytes of the granule at `pa` and of all those after it.
     #[inline]
-    fn word(&self, pa: Pa) -> Result<&AtomicU8, GranuleError> {
+    fn words_from(&self, pa: Pa) -> Result<&[AtomicU8], GranuleError> {
         if !pa.is_granule_aligned() {
             return Err(GranuleError::Align);
         }
-        let index = self.ram().granule_index(pa);
-        index.and_then(|index| self.granule_table().get(index)).ok_or(GranuleError::Bound)
+        let index = (pa.0.wrapping_sub(RAM_BASE) / GRANULE) as usize;
+        let words = self.granule_table().get(index..);
+        words.filter(|words| !words.is_empty()).ok_or(GranuleError::Bound)
     }
 
     /// Locks the granule at `pa` if it is in `state`.
@@ -79,15 +98,9 @@ impl Cpu {
     /// of states, and holds whichever addresses a caller passes.
     #[inline]
     pub fn lock(&self, pa: Pa, state: u8) -> Result<Lock<'_>, GranuleError> {
-        let word = self.word(pa)?;
-        let (free, held) = (state & !LOCKED, state | LOCKED);
-        loop {
-            match word.compare_exchange(free, held, Ordering::Acquire, Ordering::Relaxed) {
-                Ok(_) => return Ok(Lock { cpu: self, word, pa }),
-                Err(found) if found == held => core::hint::spin_loop(),
-                Err(_) => return Err(GranuleError::State),
-            }
-        }
+        let word = &self.words_from(pa)?[0];
+        acquire(word, state)?;
+        Ok(Lock { cpu: self, word, pa })
     }
 
     /// Copies the start of the host's granule at `pa`. On an error, `into` may be partly written.
@@ -97,7 +110,7 @@ impl Cpu {
         T: FromBytes + IntoBytes,
     {
         const { assert!(size_of::<T>() <= GRANULE_SIZE) };
-        self.word(pa)?;
+        self.words_from(pa)?;
         let host = Window::open(self, pa, Space::NonSecure);
         // SAFETY: a `T` fits in the window, and `into` can take any bytes.
         unsafe { self.copy_with_host(pa, host.address.cast().as_ptr(), into) }
@@ -110,7 +123,7 @@ impl Cpu {
         T: IntoBytes + Immutable,
     {
         let offset = const { GRANULE_SIZE - size_of::<T>() };
-        self.word(pa)?;
+        self.words_from(pa)?;
         let host = Window::open(self, pa, Space::NonSecure);
         // SAFETY: a `T` fits in the window at `offset`, and no reference points to host memory.
         unsafe { self.copy_with_host(pa, from, host.address.byte_add(offset).cast().as_ptr()) }
@@ -163,7 +176,6 @@ impl Drop for Lock<'_> {
 /// Table walks and realms may use it meanwhile. So a `T` that they share must take any bytes, and
 /// be read through atomics.
 pub struct Mapped<'a, T> {
-    // In this order, so that the granule is unmapped before it is unlocked.
     window: Window<'a>,
     lock: Lock<'a>,
     content: PhantomData<&'a mut T>,

@@ -6,6 +6,7 @@ mod host_copy;
 mod keys;
 mod loans;
 mod pmu;
+mod ranges;
 mod run;
 mod simd;
 mod slots;
@@ -19,14 +20,14 @@ use core::{ptr, slice};
 
 use redoubt_abi::Pa;
 use redoubt_abi::call::{Conduit, Registers};
-use redoubt_abi::el3::Client;
 
+use self::ranges::Window;
 pub use self::run::Running;
 use self::slots::Slots;
 use super::exception::vectors;
 use super::mmu;
 use super::start::cpu_index;
-use crate::granule::{Bytes, LOCKED_FOR_EVER, Lock};
+use crate::granule::{Bytes, LOCKED_FOR_EVER};
 use crate::layout::{GRANULE, RAM_BASE, Ram};
 use crate::vcpu::Capabilities;
 
@@ -60,10 +61,10 @@ impl Conduit for El3 {
 /// One physical CPU. It stays on that CPU's stack.
 pub struct Cpu {
     index: usize,
-    ram: Ram,
     granule_table: &'static [AtomicU8],
     capabilities: Capabilities,
     slots: Slots,
+    window: Window,
     /// The REC whose entries this CPU's TLB may hold.
     last_rec: Cell<Pa>,
 }
@@ -82,7 +83,7 @@ impl Cpu {
             mmu::map_image(0);
             mmu::map(table.clone(), 0, mmu::DATA);
         }
-        let slots = Slots::of_cpu(index);
+        let (slots, window) = (Slots::of_cpu(index), Window::of_cpu(index));
         // SAFETY: the tables map this image where it runs.
         unsafe {
             write_sysreg!(vbar_el2, (&raw const VECTORS) as u64);
@@ -109,30 +110,13 @@ impl Cpu {
         };
         translation::check_features();
         let capabilities = capabilities();
-        Self { index, ram, granule_table, capabilities, slots, last_rec: Cell::default() }
+        Self { index, granule_table, capabilities, slots, window, last_rec: Cell::default() }
     }
 
     /// What this CPU has.
     #[inline]
     pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
-    }
-
-    /// Moves a granule to the Realm physical address space. False if it is not the normal world's.
-    #[inline]
-    pub fn claim(&self, granule: &Lock) -> bool {
-        El3.claim_granules(granule.pa(), 1).results == 1
-    }
-
-    /// Moves a claimed granule back to the Non-secure physical address space.
-    #[inline]
-    pub fn release(&self, granule: &Lock) {
-        assert!(El3.release_granules(granule.pa(), 1).results == 1, "the granule was claimed");
-    }
-
-    #[inline]
-    pub(crate) fn ram(&self) -> Ram {
-        self.ram
     }
 
     #[inline]

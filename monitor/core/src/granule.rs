@@ -18,6 +18,8 @@
 //! first transition. A lock waits only for a granule that is in the state asked for, so the host
 //! cannot upset this order with its choice of addresses.
 
+mod range;
+
 use core::ops::{Deref, DerefMut};
 use core::sync::atomic::AtomicU64;
 
@@ -30,6 +32,7 @@ use redoubt_hal::granule::{Bytes, GranuleError, Lock, Mapped, Storable};
 use redoubt_hal::vcpu::{Vcpu, Vectors};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+pub use self::range::{DataRange, DelegatedRange, delegate, undelegate};
 use crate::realm::Realm;
 use crate::rec::Rec;
 use crate::rtt::{ENTRIES, Table};
@@ -110,14 +113,6 @@ fn lock<'a>(cpu: &'a Cpu, pa: Pa, state: State, names: &Conditions) -> Result<Lo
     cpu.lock(pa, state as u8).map_err(|error| names.refuse(error))
 }
 
-/// `Undelegated` to `Delegated`.
-pub fn delegate(cpu: &Cpu, pa: Pa) -> Result<(), Refusal> {
-    let granule = lock(cpu, pa, State::Undelegated, conditions!(gran))?;
-    ERROR_INPUT.when("gran_gpt", !cpu.claim(&granule))?;
-    granule.set_state(State::Delegated as u8);
-    Ok(())
-}
-
 /// A locked granule in the `Delegated` state.
 pub struct Delegated<'a>(Mapped<'a, Bytes>);
 
@@ -157,14 +152,6 @@ impl<'a> Delegated<'a> {
         self.0.lock().pa()
     }
 
-    /// To `Undelegated`, wiped.
-    pub fn undelegate(mut self) {
-        self.0.wipe();
-        let lock = self.0.lock();
-        lock.cpu().release(lock);
-        lock.set_state(State::Undelegated as u8);
-    }
-
     /// To the state of `content`, which is all that it then holds.
     pub fn become_holding<T: Content + Immutable>(mut self, content: &T) {
         self.0.wipe();
@@ -182,12 +169,6 @@ impl<'a> Delegated<'a> {
             *slots = core::array::from_fn(|column| descriptor(row * ROW + column));
         }
         table.lock().set_state(State::Rtt as u8);
-    }
-
-    /// To `Data`, wiped.
-    pub fn become_zeros(mut self) {
-        self.0.wipe();
-        self.0.lock().set_state(State::Data as u8);
     }
 
     /// Overwrites it with the host's granule at `source`. Until [`Filled::become_data`], that has

@@ -7,17 +7,18 @@ mod realm;
 mod rec;
 mod ripas;
 mod rtt;
+mod ultra;
 mod unprotected;
 
 use core::convert::Infallible;
 
-use redoubt_abi::call::{Outcome, Refusal, Registers, negotiate};
+use redoubt_abi::call::{Outcome, Refusal, Registers, Stop, negotiate};
 use redoubt_abi::rmi::{self, DataFlags, ERROR_INPUT, Features};
-use redoubt_abi::{Ipa, Pa, smccc, ultra};
+use redoubt_abi::{Ipa, Pa, smccc};
 use redoubt_hal::Cpu;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::granule::{self, Conditions, Delegated, conditions};
+use crate::granule::{self, Conditions};
 use crate::realm::Realm;
 use crate::rec::{MAX_RECS_ORDER, aux_count};
 use crate::rtt::MAX_IPA_WIDTH;
@@ -35,8 +36,8 @@ impl Rmm<'_> {
     /// Answers the host's call in `registers`.
     #[inline]
     pub fn serve(&mut self, registers: &mut Registers) {
-        let Ok(()) = if ultra::FUNCTIONS.contains(&smccc::function(registers)) {
-            ultra::host::dispatch(self, registers)
+        let Ok(()) = if redoubt_abi::ultra::FUNCTIONS.contains(&smccc::function(registers)) {
+            redoubt_abi::ultra::host::dispatch(self, registers)
         } else {
             rmi::dispatch(self, registers)
         };
@@ -77,11 +78,12 @@ impl rmi::Handler for Rmm<'_> {
     }
 
     fn granule_delegate(&mut self, addr: Pa) -> Outcome<()> {
-        Ok(granule::delegate(self.cpu, addr)?)
+        granule::delegate(self.cpu, addr, 1)?;
+        Ok(())
     }
 
     fn granule_undelegate(&mut self, addr: Pa) -> Outcome<()> {
-        Delegated::lock(self.cpu, addr, conditions!(gran))?.undelegate();
+        granule::undelegate(self.cpu, addr, 1)?;
         Ok(())
     }
 
@@ -125,15 +127,19 @@ impl rmi::Handler for Rmm<'_> {
         src: Pa,
         flags: DataFlags,
     ) -> Outcome<()> {
-        data::create(self.cpu, rd, data, ipa, src, flags)
+        Ok(data::create(self.cpu, rd, data, ipa, src, flags)?)
     }
 
     fn data_create_unknown(&mut self, rd: Pa, data: Pa, ipa: Ipa) -> Outcome<()> {
-        data::create_unknown(self.cpu, rd, data, ipa)
+        data::create_unknown(self.cpu, rd, data, ipa, 1)?;
+        Ok(())
     }
 
     fn data_destroy(&mut self, rd: Pa, ipa: Ipa) -> Outcome<(Pa, Ipa)> {
-        data::destroy(self.cpu, rd, ipa)
+        match data::destroy(self.cpu, rd, ipa, 1) {
+            Ok((data, top, _)) => Ok((data, top)),
+            Err(Stop::Refused(refusal, (data, top, _))) => Err(Stop::Refused(refusal, (data, top))),
+        }
     }
 
     fn rtt_create(&mut self, rd: Pa, rtt: Pa, ipa: Ipa, level: i64) -> Outcome<()> {
@@ -166,13 +172,5 @@ impl rmi::Handler for Rmm<'_> {
 
     fn rtt_unmap_unprotected(&mut self, rd: Pa, ipa: Ipa, level: i64) -> Outcome<Ipa> {
         unprotected::unmap(self.cpu, rd, ipa, level)
-    }
-}
-
-impl ultra::host::Handler for Rmm<'_> {
-    type Deferral = Infallible;
-
-    fn discover(&mut self, function: u64) -> Outcome<(u64, u64, u64)> {
-        Ok(ultra::discovery(ultra::host::CALLS, function))
     }
 }

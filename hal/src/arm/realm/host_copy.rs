@@ -8,27 +8,19 @@ use redoubt_abi::Pa;
 use super::Cpu;
 use crate::granule::GranuleError;
 
-const CHUNK: usize = 64;
-
 unsafe extern "C" {
-    /// Copies `size` bytes, a non-zero multiple of [`CHUNK`]. False if that faulted.
+    /// Copies `size` bytes. False if that faulted.
     fn host_copy(from: *const u8, to: *mut u8, size: usize) -> bool;
 }
 
 global_asm!(
     ".section .text.host_copy, \"ax\"",
+    ".arch_extension mops",
     ".global host_copy, host_copy_end",
     "host_copy:",
-    "    ldp x3, x4, [x0, #16]",
-    "    ldp x5, x6, [x0, #32]",
-    "    ldp x7, x8, [x0, #48]",
-    "    ldp x9, x10, [x0], #64",
-    "    stp x3, x4, [x1, #16]",
-    "    stp x5, x6, [x1, #32]",
-    "    stp x7, x8, [x1, #48]",
-    "    stp x9, x10, [x1], #64",
-    "    subs x2, x2, #64",
-    "    b.ne host_copy",
+    "    cpyfp [x1]!, [x0]!, x2!",
+    "    cpyfm [x1]!, [x0]!, x2!",
+    "    cpyfe [x1]!, [x0]!, x2!",
     "host_copy_end:",
     "    mov x0, #1",
     "    ret",
@@ -69,8 +61,7 @@ impl Cpu {
         from: *const T,
         to: *mut T,
     ) -> Result<(), GranuleError> {
-        const { assert!(size_of::<T>() != 0 && size_of::<T>().is_multiple_of(CHUNK)) };
-        // SAFETY: the caller's promise, and the size is as `host_copy` needs it.
+        // SAFETY: the caller's promise.
         let copied = unsafe { host_copy(from.cast(), to.cast(), size_of::<T>()) };
         if copied { Ok(()) } else { Err(GranuleError::State) }
     }

@@ -2,6 +2,7 @@
 
 use redoubt_abi::rmi::{Client, DataFlags, RecFlags, Ripas, error_rtt};
 use redoubt_abi::rsi::Client as _;
+use redoubt_abi::ultra::host::Client as _;
 use redoubt_abi::{Ipa, Pa};
 use spin::mutex::SpinMutex;
 
@@ -13,6 +14,7 @@ use crate::check::{
 use crate::cpus::Cpus;
 use crate::fault::{class, load};
 use crate::memory::{self, BLOCK, GIB, PAGE, delegated, read64, write64};
+use crate::platform;
 use crate::realm::{
     self, Entry, FREE, READ_ONLY, READ_WRITE, Realm, UNPROTECTED, WIDTH, span, with_lpa2,
 };
@@ -256,4 +258,31 @@ pub fn recs_on_other_cpus_notice_neither_folding_nor_unfolding(cpus: Cpus<3>) {
             write64(shared.0, 1);
         });
     }
+}
+
+pub fn a_realm_keeps_a_gibibyte_in_one_block() {
+    // The upper half of RAM, which no other part of a test uses.
+    let (data, mut realm) =
+        (Pa(platform::ram().end - GIB), Realm::create(with_lpa2(realm::params())));
+    let rd = realm.rd;
+    realm.add_tables(FREE, 1);
+    assert_eq!(Smc.rtt_init_ripas(rd, FREE, FREE + GIB).ok(), Ok(FREE + GIB));
+    for offset in (0..GIB).step_by(BLOCK as usize) {
+        let (data, ipa) = (data + offset, FREE + offset);
+        realm.add_tables(ipa, 3);
+        assert_eq!(Smc.granule_delegate_range(data, 512).ok(), Ok(512));
+        assert_eq!(Smc.data_create_unknown_range(rd, data, ipa, 512).ok(), Ok(512));
+        fold(&realm, ipa, 3);
+    }
+    let mut rec = realm.boot();
+    let places = || (0..64).map(|seed| (FREE.0 + seed * (GIB / 64 + PAGE), seed));
+    let intact = move || places().all(|(page, seed)| holds_pattern(page, seed));
+    rec.call(move || places().for_each(|(page, seed)| write_pattern(page, seed)));
+
+    fold(&realm, FREE, 2);
+    assert_eq!(realm.entry(FREE + (GIB - PAGE)), Entry::assigned(1, data, Ripas::Ram));
+    assert!(rec.call(intact));
+    assert_eq!(Smc.data_destroy_range(rd, FREE, 512).status, error_rtt(1));
+    unfold(&realm, FREE, 2, |offset| Entry::assigned(2, data + offset, Ripas::Ram));
+    assert!(rec.call(intact));
 }

@@ -22,6 +22,8 @@ mod measurements;
 mod pauth;
 mod pmu;
 mod races;
+mod random_ranges;
+mod ranges;
 mod realm_psci;
 mod registers;
 mod ripas;

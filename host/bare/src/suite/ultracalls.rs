@@ -12,8 +12,9 @@ use crate::realm::{FREE, Realm, UNPROTECTED};
 pub fn each_side_discovers_its_own_ultracalls() {
     let (_realm, mut rec) = Realm::running();
     let unused = *ultra::FUNCTIONS.end();
+    let ranges = (host::GRANULE_DELEGATE_RANGE..=host::DATA_DESTROY_RANGE).map(|call| (call, 1, 0));
     for (function, for_host, for_realm) in
-        [(host::DISCOVER, 1, 1), (realm::SEALING_KEY, 0, 1), (unused, 0, 0)]
+        ranges.chain([(host::DISCOVER, 1, 1), (realm::SEALING_KEY, 0, 1), (unused, 0, 0)])
     {
         let answer = |present| Ok((ultra::SIGNATURE, ultra::REVISION, present));
         assert_eq!(host::Client::discover(&Smc, function.into()).ok(), answer(for_host));
@@ -21,7 +22,9 @@ pub fn each_side_discovers_its_own_ultracalls() {
         assert_eq!(found.ok(), answer(for_realm));
     }
     assert_eq!(status(realm::SEALING_KEY, [1]), Status::NOT_SUPPORTED);
-    assert_eq!(rec.call(move || status(unused, [])), Status::NOT_SUPPORTED);
+    for function in (host::GRANULE_DELEGATE_RANGE..=host::DATA_DESTROY_RANGE).chain([unused]) {
+        assert_eq!(rec.call(move || status(function, [])), Status::NOT_SUPPORTED);
+    }
 }
 
 pub fn sealing_key_failure_conditions() {

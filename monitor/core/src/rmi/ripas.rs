@@ -22,16 +22,14 @@ pub fn init(cpu: &Cpu, rd: Pa, base: Ipa, top: Ipa) -> Outcome<Ipa> {
     level.when("rtte_state", !matches!(walk.entry(), Entry::Unassigned(_)))?;
     level.when("no_progress", base + span > top)?;
 
-    let (hash, mut reached) = (realm.hash, base);
-    walk.change_ripas(|start, entry| {
-        // Stopping at memory keeps a measured page and a wiped one from giving the same RIM.
-        (matches!(entry, Entry::Unassigned(_)) && start + span <= top).then(|| {
-            reached = start + span;
-            realm.rim.extend_ripas(hash, start, reached);
-            Ripas::Ram
-        })
+    // Stopping at memory keeps a measured page and a wiped one from giving the same RIM.
+    let count = walk.count_while((top.0 - base.0) / span, |_, entry| !entry.is_live());
+    let hash = realm.hash;
+    walk.change(count, |start, _| {
+        realm.rim.extend_ripas(hash, start, start + span);
+        Entry::Unassigned(Ripas::Ram)
     });
-    Ok(reached)
+    Ok(base + count * span)
 }
 
 pub fn set(cpu: &Cpu, rd: Pa, rec: Pa, base: Ipa, top: Ipa) -> Outcome<Ipa> {
@@ -57,14 +55,9 @@ pub fn set(cpu: &Cpu, rd: Pa, rec: Pa, base: Ipa, top: Ipa) -> Outcome<Ipa> {
     };
     level.when("no_progress", first_differs && !may_change(base, walk.entry()))?;
 
+    let count = walk.count_while(u64::MAX, may_change);
+    walk.change(count, |_, entry| entry.with_ripas(request.ripas));
     // The first entry is passed even if the range covers only part of it: it is as wanted already.
-    let mut reached = top.min(base.align_down(span) + span);
-    walk.change_ripas(|start, entry| {
-        may_change(start, entry).then(|| {
-            reached = start + span;
-            request.ripas
-        })
-    });
-    request.base = reached;
-    Ok(reached)
+    request.base = top.min(base.align_down(span) + count.max(1) * span);
+    Ok(request.base)
 }

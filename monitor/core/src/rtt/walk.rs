@@ -3,7 +3,6 @@
 
 use redoubt_abi::Ipa;
 use redoubt_abi::call::Refusal;
-use redoubt_abi::rmi::Ripas;
 use redoubt_hal::Cpu;
 
 use super::{ENTRIES, Entry, Level, Stage2, Table};
@@ -135,18 +134,28 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// Gives each of [`entries`](Self::entries) a new RIPAS, until `change` returns `None`. On
-    /// return, no CPU uses an old entry.
-    pub fn change_ripas(&self, mut change: impl FnMut(Ipa, Entry) -> Option<Ripas>) {
+    /// How many [`entries`](Self::entries) in a row are `wanted`, up to `most`.
+    #[inline]
+    pub fn count_while(&self, most: u64, wanted: impl Fn(Ipa, Entry) -> bool) -> u64 {
+        let entries = self.entries().take(most as usize);
+        entries.take_while(|&(ipa, entry)| wanted(ipa, entry)).count() as u64
+    }
+
+    /// Replaces the first `count` [`entries`](Self::entries), none of which is a table. On return,
+    /// no CPU uses an old one.
+    #[inline]
+    pub fn change(&self, count: u64, mut new: impl FnMut(Ipa, Entry) -> Entry) {
         let mut unmapped = false;
-        for (ipa, old) in self.entries() {
-            let Some(ripas) = change(ipa, old) else { break };
-            let new = old.with_ripas(ripas);
+        for (ipa, old) in self.entries().take(count as usize) {
+            let new = new(ipa, old);
             self.set(ipa, new);
             unmapped |= old.is_valid() && !new.is_valid();
         }
-        if unmapped {
-            self.table.cpu().invalidate_realm(&self.stage2.0);
+        let (cpu, translation) = (self.table.cpu(), &self.stage2.0);
+        match (unmapped, count) {
+            (false, _) => {}
+            (true, 1) => cpu.invalidate_mapping(translation, self.ipa),
+            (true, _) => cpu.invalidate_realm(translation),
         }
     }
 }
