@@ -35,17 +35,31 @@ impl HashAlgorithm {
             Self::Sha512 => "sha-512",
         }
     }
+}
 
-    fn hash(self, parts: &[&[u8]]) -> Measurement {
-        fn padded<D: Digest>(parts: &[&[u8]]) -> Measurement {
-            let digest = parts.iter().fold(D::new(), D::chain_update).finalize();
+/// A way to compute one of the algorithms. An algorithm is its own portable one.
+pub trait Hasher: Copy {
+    /// Which it computes.
+    fn algorithm(self) -> HashAlgorithm;
+    /// The digest of `head` followed by `tail`.
+    fn hash(self, head: &[u8], tail: &[u8]) -> Measurement;
+}
+
+impl Hasher for HashAlgorithm {
+    fn algorithm(self) -> Self {
+        self
+    }
+
+    fn hash(self, head: &[u8], tail: &[u8]) -> Measurement {
+        fn padded<D: Digest>(head: &[u8], tail: &[u8]) -> Measurement {
+            let digest = D::new().chain_update(head).chain_update(tail).finalize();
             let mut measurement = Measurement::default();
             measurement.as_mut_bytes()[..digest.len()].copy_from_slice(&digest);
             measurement
         }
         match self {
-            Self::Sha256 => padded::<Sha256>(parts),
-            Self::Sha512 => padded::<Sha512>(parts),
+            Self::Sha256 => padded::<Sha256>(head, tail),
+            Self::Sha512 => padded::<Sha512>(head, tail),
         }
     }
 }
@@ -67,7 +81,7 @@ enum Step {
 
 impl Measurement {
     /// The RIM of a realm that has just been created.
-    pub fn of_realm(algorithm: HashAlgorithm, params: &RealmParams) -> Self {
+    pub fn of_realm(hasher: impl Hasher, params: &RealmParams) -> Self {
         let mut measured = RealmParams::new_zeroed();
         measured.flags = params.flags;
         measured.s2sz = params.s2sz;
@@ -76,46 +90,47 @@ impl Measurement {
         measured.num_wps = params.num_wps;
         measured.pmu_num_ctrs = params.pmu_num_ctrs;
         measured.hash_algo = params.hash_algo;
-        algorithm.hash(&[measured.as_bytes()])
+        hasher.hash(measured.as_bytes(), &[])
     }
 
     /// Extends a RIM with a granule of data.
     pub fn extend_data(
         &mut self,
-        algorithm: HashAlgorithm,
+        hasher: impl Hasher,
         ipa: Ipa,
         flags: DataFlags,
         content: &[u8; GRANULE_SIZE],
     ) {
         let content = if flags.contains(DataFlags::MEASURE_CONTENT) {
-            algorithm.hash(&[content])
+            hasher.hash(content, &[])
         } else {
             Self::default()
         };
-        self.extend_rim(algorithm, Step::Data, &[&[ipa.0, flags.bits()], &content.0]);
+        self.extend_rim(hasher, Step::Data, &[&[ipa.0, flags.bits()], &content.0]);
     }
 
     /// Extends a RIM with a runnable REC.
-    pub fn extend_rec(&mut self, algorithm: HashAlgorithm, params: &RecParams) {
+    pub fn extend_rec(&mut self, hasher: impl Hasher, params: &RecParams) {
         let mut measured = RecParams::new_zeroed();
         measured.flags = params.flags;
         measured.pc = params.pc;
         measured.gprs = params.gprs;
-        self.extend_rim(algorithm, Step::Rec, &[&algorithm.hash(&[measured.as_bytes()]).0]);
+        self.extend_rim(hasher, Step::Rec, &[&hasher.hash(measured.as_bytes(), &[]).0]);
     }
 
     /// Extends a RIM with the range of one RTT entry that became RAM.
-    pub fn extend_ripas(&mut self, algorithm: HashAlgorithm, base: Ipa, top: Ipa) {
-        self.extend_rim(algorithm, Step::Ripas, &[&[base.0, top.0]]);
+    pub fn extend_ripas(&mut self, hasher: impl Hasher, base: Ipa, top: Ipa) {
+        self.extend_rim(hasher, Step::Ripas, &[&[base.0, top.0]]);
     }
 
     /// Extends a REM: the new value is the hash of the old digest followed by `data`.
-    pub fn extend_rem(&mut self, algorithm: HashAlgorithm, data: &[u8]) {
-        *self = algorithm.hash(&[&self.as_bytes()[..algorithm.digest_size()], data]);
+    pub fn extend_rem(&mut self, hasher: impl Hasher, data: &[u8]) {
+        *self = hasher.hash(&self.as_bytes()[..hasher.algorithm().digest_size()], data);
     }
 
     /// Hashes a measurement descriptor: its kind, its length, the RIM so far, `fields`, and zeros.
-    fn extend_rim(&mut self, algorithm: HashAlgorithm, step: Step, fields: &[&[u64]]) {
+    #[inline(always)]
+    fn extend_rim(&mut self, hasher: impl Hasher, step: Step, fields: &[&[u64]]) {
         let mut descriptor = [0_u64; 32];
         let header = [step as u64, size_of_val(&descriptor) as u64];
         let mut at = 0;
@@ -123,6 +138,6 @@ impl Measurement {
             descriptor[at..at + field.len()].copy_from_slice(field);
             at += field.len();
         }
-        *self = algorithm.hash(&[descriptor.as_bytes()]);
+        *self = hasher.hash(descriptor.as_bytes(), &[]);
     }
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicU8;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use redoubt_abi::el3::Evidence;
+use redoubt_abi::measurement::{HashAlgorithm, Hasher};
 use redoubt_abi::rmi::{GicExit, Timers};
 use redoubt_abi::token::cose::SIGNATURE_SIZE;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
@@ -140,6 +141,11 @@ impl Cpu {
     /// Notes the invalidation.
     pub fn invalidate_realm(&self, translation: &Translation) {
         self.invalidations.borrow_mut().push((translation.vmid, None));
+    }
+
+    /// `algorithm`, computed portably.
+    pub fn hasher(&self, algorithm: HashAlgorithm) -> impl Hasher + use<> {
+        algorithm
     }
 
     /// An empty platform token, and a key of zeros.

@@ -32,9 +32,10 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
     let deny = ["--", "-D", "warnings"];
     check("clippy", rust::native_workspace(checkout, "clippy").arg("--all-targets").args(deny))?;
     // Bare metal has no test harness.
-    for (target, tests) in [(rust::LINUX, Some("--all-targets")), (rust::BARE_METAL, None)] {
+    let all = Some("--all-targets");
+    for (target, tests) in [(rust::LINUX, all), (rust::BARE_METAL, None), (rust::CRYPTO, None)] {
         let mut clippy = target.cargo(checkout, "clippy", target.packages)?;
-        check(&format!("clippy for {}", target.triple), clippy.args(tests).args(deny))?;
+        check(&format!("clippy of {}", target.packages.join(", ")), clippy.args(tests).args(deny))?;
     }
 
     // The patches are not on their way to a maintainer, and the trees have no history.

@@ -149,8 +149,17 @@ pub fn build(checkout: &Checkout, parts: &[Part]) -> Result<()> {
 
 fn monitor(checkout: &Checkout) -> Result<()> {
     let step = checkout.step("monitor", "building the monitor")?;
-    let built = rust::BARE_METAL.build(checkout, &step, &STAGES)?;
+    step.run(&mut stages_builder(checkout, checkout, &step)?)?;
+    let built = rust::BARE_METAL.output(checkout);
     files::write(&checkout.images().join("flash.bin"), flash(&step, &built)?)
+}
+
+/// The command that builds the [`STAGES`] of `source`, with `checkout`'s cryptography.
+pub fn stages_builder(source: &Checkout, checkout: &Checkout, step: &Step) -> Result<Command> {
+    let crypto = rust::CRYPTO.build(checkout, step, rust::CRYPTO.packages)?;
+    let mut cargo = rust::BARE_METAL.builder(source, &STAGES)?;
+    cargo.env("REDOUBT_CRYPTO_LIBRARY", crypto.join("libredoubt_crypto.a"));
+    Ok(cargo)
 }
 
 /// The flash image of the [`STAGES`] in the folder `built`.

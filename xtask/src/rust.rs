@@ -46,6 +46,15 @@ pub const LINUX: Target = Target {
     ],
 };
 
+/// The RMM's cryptography, which alone may use SIMD. It has no `std` and calls no system. It takes
+/// Linux's target because that allows unaligned loads, without which hashing is 2.5 times as dear.
+pub const CRYPTO: Target = Target {
+    packages: &["redoubt-crypto"],
+    profile: BARE_METAL.profile,
+    flags: &["-Ctarget-feature=+sha2,+sha3", "-Crelocation-model=static", "-Cpanic=abort"],
+    ..LINUX
+};
+
 /// The Cargo that started xtask.
 pub fn cargo() -> Command {
     Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
@@ -62,7 +71,8 @@ pub fn native(checkout: &Checkout, verb: &str) -> Command {
 pub fn native_workspace(checkout: &Checkout, verb: &str) -> Command {
     let mut command = native(checkout, verb);
     command.arg("--workspace");
-    command.args(BARE_METAL.packages.iter().map(|name| format!("--exclude={name}")));
+    let excluded = BARE_METAL.packages.iter().chain(CRYPTO.packages);
+    command.args(excluded.map(|name| format!("--exclude={name}")));
     command
 }
 

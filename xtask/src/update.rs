@@ -25,7 +25,7 @@ pub fn build(checkout: &Checkout) -> Result<()> {
     files::write(&copy.root.join("Cargo.toml"), manifest)?;
 
     // The checkout's own build folder has the dependencies' objects already.
-    let mut cargo = rust::BARE_METAL.builder(&copy, &parts::STAGES)?;
+    let mut cargo = parts::stages_builder(&copy, checkout, &step)?;
     step.run(cargo.env("CARGO_BUILD_BUILD_DIR", &checkout.target))?;
 
     let images = checkout.images().join("updated");

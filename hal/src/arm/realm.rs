@@ -1,6 +1,7 @@
 //! The machine as the RMM sees it, from Realm EL2.
 
 mod controls;
+mod crypto;
 mod debug;
 mod host_copy;
 mod keys;

@@ -11,7 +11,7 @@ use crate::arch::{Smc, smc};
 use crate::check::flavour::{Flavour, open_vectors};
 use crate::check::{OK, vm};
 use crate::memory::{self, PAGE, granules, read64, write64};
-use crate::realm::FREE;
+use crate::realm::{FREE, Realm};
 use crate::rec::Rec;
 
 /// Each party fills its registers with a byte that shares no bit with another's.
@@ -201,5 +201,35 @@ pub fn a_realm_finds_nothing_of_the_host_or_another_realm_at_any_vector_length()
                 assert_eq!(rec.call(look), [SECRET, SECRET, u8::MAX], "{flavour:?}, {length}");
             }
         }
+    }
+}
+
+pub fn measuring_a_page_leaves_the_hosts_vectors_and_their_traps_alone() {
+    const TRAP_VECTORS: u64 = 1 << 8 | 1 << 10;
+    let (scratch, page, open) = (memory::pages(ROOM), memory::pages(1), mrs!("cptr_el2"));
+    (0..PAGE).step_by(8).for_each(|at| write64(page.0 + at, u64::from_le_bytes([SECRET; 8])));
+    let realm = Realm::new();
+    let cases = [0, 3, LONGEST].into_iter().flat_map(|n| [(n, open), (n, open | TRAP_VECTORS)]);
+    for ((length, traps), index) in cases.zip(0..) {
+        set_hosts_length(length);
+        fill_sve(HOST);
+        msr!("cptr_el2", traps);
+        realm.add_data(FREE + index * PAGE, page, DataFlags::MEASURE_CONTENT);
+        assert_eq!(mrs!("cptr_el2"), traps);
+        msr!("cptr_el2", open);
+        assert_eq!(hosts_traces(scratch), [HOST, HOST, 0], "length {length}, traps {traps:#x}");
+    }
+}
+
+pub fn extending_a_measurement_leaves_a_realms_vectors_alone() {
+    for flavour in [Flavour::Modest, Flavour::Full] {
+        set_hosts_length(0);
+        let found = rec_of(flavour).call(|| {
+            set_guests_length(LONGEST);
+            fill_sve(SECRET);
+            Smc.measurement_extend(1, 64, [u64::from_le_bytes([OTHER; 8]); 8]).ok().unwrap();
+            traces(FREE.0)
+        });
+        assert_eq!(found, [SECRET, SECRET, u8::MAX], "{flavour:?}");
     }
 }

@@ -26,7 +26,7 @@ pub fn create(
     let walk = Walk::new(cpu, realm.stage2, ipa, Level::PAGE);
     require_vacant(&walk)?;
 
-    let hash = realm.hash;
+    let hash = cpu.hasher(realm.hash);
     realm.rim.extend_data(hash, ipa, flags, granule.content());
     granule.become_data();
     walk.replace(Entry::Assigned(data, Ripas::Ram));

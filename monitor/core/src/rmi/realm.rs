@@ -50,7 +50,7 @@ pub fn create(cpu: &Cpu, vmids: &Vmids, rd: Pa, params: Pa) -> Outcome<()> {
             _padding: Default::default(),
         },
         stage2,
-        rim: Measurement::of_realm(hash, &params),
+        rim: Measurement::of_realm(cpu.hasher(hash), &params),
         rems: Default::default(),
         rpv: params.rpv,
     });

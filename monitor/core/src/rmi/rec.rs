@@ -50,7 +50,7 @@ pub fn create(cpu: &Cpu, rd: Pa, rec: Pa, params: Pa) -> Outcome<()> {
     realm.created_recs += 1;
     // The others are reset when the realm turns them on, so their parameters do not matter.
     if runnable {
-        let hash = realm.hash;
+        let hash = cpu.hasher(realm.hash);
         realm.rim.extend_rec(hash, &params);
     }
     Ok(())

@@ -24,7 +24,7 @@ pub fn init(cpu: &Cpu, rd: Pa, base: Ipa, top: Ipa) -> Outcome<Ipa> {
 
     // Stopping at memory keeps a measured page and a wiped one from giving the same RIM.
     let count = walk.count_while((top.0 - base.0) / span, |_, entry| !entry.is_live());
-    let hash = realm.hash;
+    let hash = cpu.hasher(realm.hash);
     walk.change(count, |start, _| {
         realm.rim.extend_ripas(hash, start, start + span);
         Entry::Unassigned(Ripas::Ram)

@@ -48,7 +48,7 @@ impl rsi::Handler for Session<'_, '_> {
         let data =
             value.as_bytes().get(..size as usize).ok_or(ERROR_INPUT.because("size_bound"))?;
 
-        rem.extend_rem(realm.hash, data);
+        rem.extend_rem(self.cpu.hasher(realm.hash), data);
         Ok(())
     }
 
