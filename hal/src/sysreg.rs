@@ -19,6 +19,7 @@ macro_rules! sysreg_name {
     (fpsr) => { "s3_3_c4_c4_1" };
     (gpccr_el3) => { "s3_6_c2_c1_6" };
     (gptbr_el3) => { "s3_6_c2_c1_4" };
+    (hcrx_el2) => { "s3_4_c1_c2_2" };
     (id_aa64zfr0_el1) => { "s3_0_c0_c4_4" };
     (vdisr_el2) => { "s3_4_c12_c1_1" };
     (zcr_el1) => { "s3_0_c1_c2_0" };

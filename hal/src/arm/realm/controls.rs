@@ -11,7 +11,7 @@ register_bank! {
     /// overwrite, and that EL3 does not swap for the RMM anyway.
     pub struct Controls {
         vtcr_el2, vttbr_el2, vpidr_el2, vmpidr_el2, hpfar_el2, cptr_el2, mdcr_el2, mdscr_el1,
-        pmuserenr_el0, hstr_el2, cntvoff_el2, cnthctl_el2, hcr_el2,
+        pmuserenr_el0, hstr_el2, cntvoff_el2, cnthctl_el2, hcrx_el2, hcr_el2,
     }
 }
 
@@ -54,6 +54,9 @@ mod mdcr {
     pub const NO_COUNTING_AT_EL2: u64 = 1 << 17 | 1 << 23;
 }
 
+/// `HCRX_EL2`: EL1 and EL0 have the copy and set instructions.
+const HCRX_REALM: u64 = 1 << 11;
+
 /// `CNTHCTL_EL2`: EL1 has the physical counter and timer.
 const CNTHCTL_REALM: u64 = 0b11;
 const CNTHCTL_MASK_VIRTUAL: u64 = 1 << 18;
@@ -77,6 +80,7 @@ impl Controls {
             cnthctl_el2: CNTHCTL_REALM
                 | flag(vcpu.timers.cntv.is_asserted(), CNTHCTL_MASK_VIRTUAL)
                 | flag(vcpu.timers.cntp.is_asserted(), CNTHCTL_MASK_PHYSICAL),
+            hcrx_el2: HCRX_REALM,
             hcr_el2: hcr::REALM
                 | flag(setup.trap_wfi, hcr::TRAP_WFI)
                 | flag(setup.trap_wfe, hcr::TRAP_WFE),

@@ -57,10 +57,11 @@ mod scr {
     pub const HCRX: u64 = 1 << 38;
     pub const NSE: u64 = 1 << 62;
 
-    /// Without the last three of [`NORMAL`], the host's values in those registers cannot steer a
+    const BOTH: u64 = NS | RES1 | AARCH64 | POINTER_AUTHENTICATION | CONTEXT_NUMBERS | HCRX;
+    /// Without the last two of [`NORMAL`], the host's values in those registers cannot steer a
     /// realm, and need no swapping. Without [`HVC`], that instruction is undefined, as it must be.
-    pub const REALM: u64 = NSE | NS | RES1 | AARCH64 | POINTER_AUTHENTICATION | CONTEXT_NUMBERS;
-    pub const NORMAL: u64 = REALM & !NSE | HVC | FINE_GRAINED_TRAPS | COUNTER_OFFSET | HCRX;
+    pub const REALM: u64 = BOTH | NSE;
+    pub const NORMAL: u64 = BOTH | HVC | FINE_GRAINED_TRAPS | COUNTER_OFFSET;
 }
 
 /// The Realm world on one CPU, while the normal world is the current one.

@@ -28,12 +28,13 @@ macro_rules! feature {
 const SVE: Feature = feature!("SVE", "id_aa64pfr0_el1" >> 32, ".arch_extension sve\n rdvl x0, #1");
 const SVE2: Feature =
     feature!("SVE2", "s3_0_c0_c4_4" >> 0, ".arch_extension sve2\n mul z0.b, z0.b, z1.b");
+const MOPS: Feature =
+    feature!("MOPS", "s3_0_c0_c6_2" >> 16, ".arch_extension mops\n setp [x0]!, x1!, xzr");
 const PMU: Feature = feature!("the PMU", "id_aa64dfr0_el1" >> 8, "mrs x0, pmccntr_el0");
 const PAUTH: Feature = feature!("PAuth", "id_aa64isar1_el1" >> 8, "mrs x0, s3_0_c2_c1_0");
 
 /// The CPU has these, and no realm does.
-const WITHHELD: [Feature; 6] = [
-    feature!("MOPS", "s3_0_c0_c6_2" >> 16, ".arch_extension mops\n setp [x0]!, x1!, xzr"),
+const WITHHELD: [Feature; 5] = [
     feature!("RAS", "id_aa64pfr0_el1" >> 28, "mrs x0, s3_0_c5_c3_0"),
     feature!("LORegions", "id_aa64mmfr1_el1" >> 16, "mrs x0, s3_0_c10_c4_3"),
     feature!("nested virtualization", "id_aa64mmfr2_el1" >> 24, "mrs x0, vttbr_el2"),
@@ -70,6 +71,7 @@ pub fn a_realm_has_exactly_the_features_that_its_host_chose() {
         assert_has(&mut rec, &SVE, flags.contains(RealmFlags::SVE));
         assert_has(&mut rec, &SVE2, flags.contains(RealmFlags::SVE));
         assert_has(&mut rec, &PMU, flags.contains(RealmFlags::PMU));
+        assert_has(&mut rec, &MOPS, true);
         assert_has(&mut rec, &PAUTH, true);
         WITHHELD.iter().for_each(|feature| assert_has(&mut rec, feature, false));
 
