@@ -213,7 +213,7 @@ macro_rules! calls {
         /// Decodes the call in `registers`, has `handler` carry it out, and encodes the answer.
         /// A deferred call leaves the registers as they were.
         #[deny(unreachable_patterns, reason = "two calls must not share a number")]
-        #[inline]
+        #[inline(always)]
         pub fn dispatch<H: Handler>(
             handler: &mut H,
             registers: &mut $crate::call::Registers,

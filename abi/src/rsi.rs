@@ -1,9 +1,14 @@
 //! The Realm Services Interface: what a realm asks of the RMM.
 
+use core::ops::RangeInclusive;
+
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::call::{Status, calls, flags};
 use crate::{Ipa, assert_layout};
+
+/// The function numbers that are set aside for it.
+pub const FUNCTIONS: RangeInclusive<u32> = 0xc400_0190..=0xc400_01af;
 
 /// Version 1.0, as [`VERSION`] encodes it.
 pub const REVISION: u64 = 0x1_0000;

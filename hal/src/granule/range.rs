@@ -63,7 +63,7 @@ impl<'a> RangeLock<'a> {
     }
 
     /// Fills the granules with zeros. They must be in the Realm physical address space.
-    #[inline]
+    #[inline(always)]
     pub fn wipe(&mut self) {
         self.cpu.wipe_range(self);
     }

@@ -205,7 +205,7 @@ impl<'a, T: Content> Guard<'a, T> {
     }
 
     /// Locks a granule that the monitor's own records name, and keep in its state.
-    #[inline]
+    #[inline(always)]
     pub fn follow(cpu: &'a Cpu, pa: Pa) -> Self {
         Self(cpu.lock(pa, T::STATE as u8).expect("a record names a granule in use").map().cast())
     }

@@ -15,10 +15,10 @@ mod syndrome;
 mod sysreg;
 mod ultra;
 
-use redoubt_abi::call::{Status, Words, answer};
+use redoubt_abi::call::{Registers, Status, Words, answer};
 use redoubt_abi::rmi::{EnterFlags, RealmFlags, RecEnter, Ripas, Timers};
 use redoubt_abi::smccc;
-use redoubt_abi::ultra::{FUNCTIONS as ULTRACALLS, realm as ultracalls};
+use redoubt_abi::ultra::realm as ultracalls;
 use redoubt_hal::vcpu::{Trap, Unit};
 use redoubt_hal::{Cpu, Running};
 
@@ -117,17 +117,29 @@ impl<'a> Session<'a, '_> {
 
     #[inline]
     fn serve_call(&mut self) -> Step {
-        let mut registers = *self.vcpu.context.call();
-        if let Some(call) = redoubt_abi::psci::Call::decode(&registers) {
-            return self.serve_psci(smccc::function(&registers), call);
+        if !redoubt_abi::rsi::FUNCTIONS.contains(&smccc::function(self.vcpu.context.call())) {
+            return self.serve_other_call();
         }
-        match smccc::function(&registers) {
-            smccc::VERSION => answer(&mut registers, Status(smccc::REVISION), ()),
-            function if ULTRACALLS.contains(&function) => {
-                ultracalls::dispatch(self, &mut registers)?
+        self.dispatch(redoubt_abi::rsi::dispatch)
+    }
+
+    fn serve_other_call(&mut self) -> Step {
+        let function = smccc::function(self.vcpu.context.call());
+        match redoubt_abi::psci::Call::decode(self.vcpu.context.call()) {
+            Some(call) => self.serve_psci(function, call),
+            None if function == smccc::VERSION => {
+                self.answer(Status(smccc::REVISION), ());
+                Ok(())
             }
-            _ => redoubt_abi::rsi::dispatch(self, &mut registers)?,
+            None => self.dispatch(ultracalls::dispatch),
         }
+    }
+
+    /// Ends the SMC that the REC is stopped at with what `interface` answers, unless that exits.
+    #[inline(always)]
+    fn dispatch(&mut self, interface: impl FnOnce(&mut Self, &mut Registers) -> Step) -> Step {
+        let mut registers = *self.vcpu.context.call();
+        interface(self, &mut registers)?;
         *self.vcpu.context.call() = registers;
         self.vcpu.context.skip_instruction(4);
         Ok(())

@@ -74,7 +74,7 @@ impl Cpu {
         assert!(moved == granules.count(), "the granules were claimed");
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn wipe_range(&self, granules: &RangeLock) {
         let (window, count) = (&self.window, granules.count());
         let descriptors = &window.table.0[..count as usize];

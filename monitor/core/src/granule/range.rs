@@ -57,7 +57,7 @@ impl<'a> DelegatedRange<'a> {
     }
 
     /// The first `count` to `Data`, wiped. The others stay as they are.
-    #[inline]
+    #[inline(always)]
     pub fn become_zeros(mut self, count: u64) {
         self.0.truncate(count);
         self.0.wipe();

@@ -33,7 +33,7 @@ pub fn create(
     Ok(())
 }
 
-#[inline]
+#[inline(always)]
 pub fn create_unknown(cpu: &Cpu, rd: Pa, data: Pa, ipa: Ipa, count: u64) -> Result<u64, Refusal> {
     let granules = DelegatedRange::lock(cpu, data, count, conditions!(data))?;
     let realm = Realm::lock(cpu, rd)?;
@@ -58,7 +58,7 @@ fn require_vacant(walk: &Walk) -> Result<(), Refusal> {
     if walk.entry().is_live() { Err(walk.wrong_entry()) } else { Ok(()) }
 }
 
-#[inline]
+#[inline(always)]
 pub fn destroy(cpu: &Cpu, rd: Pa, ipa: Ipa, count: u64) -> Outcome<(Pa, Ipa, u64)> {
     let realm = Realm::lock(cpu, rd)?;
     realm.stage2.check_page(ipa)?;

@@ -1,5 +1,7 @@
 //! Walking a realm's tables hand over hand: each table is locked before its parent is let go. So
 //! nothing can be removed from under a walk, and walks to different tables do not wait for long.
+//!
+//! A walk is inlined whole, so that its state stays in registers and a count of one costs no loop.
 
 use redoubt_abi::Ipa;
 use redoubt_abi::call::Refusal;
@@ -22,26 +24,26 @@ impl<'a> Walk<'a> {
     ///
     /// `ipa` must be in the realm's space. The realm must be kept from being destroyed, by its lock
     /// or by a running REC.
-    #[inline]
+    #[inline(always)]
     pub fn new(cpu: &'a Cpu, stage2: Stage2, ipa: Ipa, level: Level) -> Self {
         Self::at_root(cpu, stage2, ipa).descend(level)
     }
 
     /// The same, for a command that needs the realm's lock only until it has a root table's.
-    #[inline]
+    #[inline(always)]
     pub fn from_realm(realm: Guard<'a, Realm>, ipa: Ipa, level: Level) -> Self {
         let root = Self::at_root(realm.cpu(), realm.stage2, ipa);
         drop(realm);
         root.descend(level)
     }
 
-    #[inline]
+    #[inline(always)]
     fn at_root(cpu: &'a Cpu, stage2: Stage2, ipa: Ipa) -> Self {
         let table = Guard::follow(cpu, stage2.root_of(ipa));
         Self { table, level: stage2.root_level(), ipa, stage2 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn descend(mut self, level: Level) -> Self {
         while self.level < level
             && let Some(child) = self.lock_child()
@@ -53,7 +55,7 @@ impl<'a> Walk<'a> {
     }
 
     /// Locks the table that the entry points to, if it does.
-    #[inline]
+    #[inline(always)]
     pub fn lock_child(&self) -> Option<Guard<'a, Table>> {
         match self.entry() {
             Entry::Table(child) => Some(Guard::follow(self.table.cpu(), child)),
@@ -93,7 +95,7 @@ impl<'a> Walk<'a> {
     }
 
     /// The walk's entry and those after it in its table, each with the start of its range.
-    #[inline]
+    #[inline(always)]
     pub fn entries(&self) -> impl Iterator<Item = (Ipa, Entry)> {
         let base = self.ipa.align_down(self.level.table_span());
         (self.index(self.ipa)..self.level.entries()).map(move |index| {
@@ -135,15 +137,21 @@ impl<'a> Walk<'a> {
     }
 
     /// How many [`entries`](Self::entries) in a row are `wanted`, up to `most`.
-    #[inline]
+    #[inline(always)]
     pub fn count_while(&self, most: u64, wanted: impl Fn(Ipa, Entry) -> bool) -> u64 {
-        let entries = self.entries().take(most as usize);
-        entries.take_while(|&(ipa, entry)| wanted(ipa, entry)).count() as u64
+        let mut count = 0;
+        for (ipa, entry) in self.entries().take(most as usize) {
+            if !wanted(ipa, entry) {
+                break;
+            }
+            count += 1;
+        }
+        count
     }
 
     /// Replaces the first `count` [`entries`](Self::entries), none of which is a table. On return,
     /// no CPU uses an old one.
-    #[inline]
+    #[inline(always)]
     pub fn change(&self, count: u64, mut new: impl FnMut(Ipa, Entry) -> Entry) {
         let mut unmapped = false;
         for (ipa, old) in self.entries().take(count as usize) {

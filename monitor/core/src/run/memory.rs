@@ -82,7 +82,8 @@ impl<T: FromBytes + IntoBytes + Immutable> Place<'_, T> {
     pub fn read(&self) -> T {
         let mut value = T::new_zeroed();
         let (chunks, _) = value.as_mut_bytes().as_chunks_mut();
-        for (chunk, word) in chunks.iter_mut().zip(&self.page.0[self.first_word..]) {
+        let words = &self.page.0[self.first_word..][..chunks.len()];
+        for (chunk, word) in chunks.iter_mut().zip(words) {
             *chunk = word.load(Relaxed).to_ne_bytes();
         }
         value
