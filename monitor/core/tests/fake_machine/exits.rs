@@ -126,14 +126,9 @@ fn the_host_hears_of_a_timer_that_fires_between_two_calls() {
 
 #[test]
 fn id_registers_hide_what_the_monitor_does_not_protect() {
-    // CRm, op2, and the fields of SVE and RAS, MTE and SME, the PMU, and pointer authentication.
-    let hidden: [(u64, u64, u64); 5] = [
-        (4, 0, 0xff << 28),
-        (4, 1, 0xf << 8 | 0xf << 24),
-        (5, 0, 0xf << 8),
-        (6, 1, 0xff00_0ff0),
-        (6, 2, 0xff00),
-    ];
+    // CRm, op2, and the fields of SVE and RAS, MTE and SME, the PMU, XS and LS64.
+    let hidden: [(u64, u64, u64); 4] =
+        [(4, 0, 0xff << 28), (4, 1, 0xf << 8 | 0xf << 24), (5, 0, 0xf << 8), (6, 1, 0xff << 56)];
     let host = Host::new();
     let (_, rec) = host.running_realm();
     for (crm, op2, fields) in hidden {

@@ -84,7 +84,7 @@ impl Host {
     /// The only REC of an active realm whose first page is RAM with no memory yet.
     pub fn running_realm(&self) -> (Pa, Pa) {
         let (rd, rec) = (self.realm(1), self.delegated());
-        let params = rec_params(0, [(); 3].map(|()| self.delegated()));
+        let params = rec_params(0, [(); 2].map(|()| self.delegated()));
         self.rec_create(rd, rec, self.holding(&params)).ok().unwrap();
         self.rtt_init_ripas(rd, Ipa(0), Ipa(PAGE)).ok().unwrap();
         self.realm_activate(rd).ok().unwrap();
@@ -117,10 +117,10 @@ pub fn realm_params(root: Pa, vmid: u16) -> RealmParams {
     params
 }
 
-pub fn rec_params(mpidr: u64, aux: [Pa; 3]) -> RecParams {
+pub fn rec_params(mpidr: u64, aux: [Pa; 2]) -> RecParams {
     let mut params = RecParams::new_zeroed();
-    (params.flags, params.mpidr, params.num_aux) = (RecFlags::RUNNABLE, mpidr, 3);
-    params.aux[..3].copy_from_slice(&aux);
+    (params.flags, params.mpidr, params.num_aux) = (RecFlags::RUNNABLE, mpidr, 2);
+    params.aux[..2].copy_from_slice(&aux);
     params
 }
 

@@ -96,7 +96,7 @@ impl Chaos<'_> {
                 &[rd, page]
             }
             rmi::REC_CREATE => {
-                let aux = [other, self.granule(4..SHARED), self.granule(4..SHARED)].map(Pa);
+                let aux = [other, self.granule(4..SHARED)].map(Pa);
                 self.host.write(self.page, &rec_params(self.one_of(&[0, 1, 2]), aux));
                 &[rd, self.granule(2..SHARED), page]
             }
@@ -135,7 +135,7 @@ fn build_realm(host: &Host, active: bool) {
     host.rtt_create(rd, granule(6), Ipa(0), 3).ok().unwrap();
     host.data_create(rd, granule(7), Ipa(0), page, DataFlags::empty()).ok().unwrap();
     for index in 0..2 {
-        host.write(page, &rec_params(index, [8, 10, 12].map(|first| granule(first + index))));
+        host.write(page, &rec_params(index, [8, 10].map(|first| granule(first + index))));
         host.rec_create(rd, granule(2 + index), page).ok().unwrap();
     }
     if active {

@@ -63,14 +63,13 @@ fn a_refusal_names_the_specifications_condition() {
 fn a_granule_named_twice_is_refused_and_stays_delegated() {
     let host = Host::new();
     let (rd, a, b) = (host.realm(1), host.delegated(), host.delegated());
-    let c = host.delegated();
     let params = host.holding(&realm_params(a, 2));
     assert_eq!(condition(host.rmm().realm_create(a, params)), "alias");
-    for aux in [[a, b, c], [b, c, a], [b, c, b]] {
+    for aux in [[a, b], [b, a], [b, b]] {
         let params = host.holding(&rec_params(0, aux));
         assert_eq!(condition(host.rmm().rec_create(rd, a, params)), "aux_alias");
     }
-    for granule in [a, b, c] {
+    for granule in [a, b] {
         host.granule_undelegate(granule).ok().unwrap();
     }
 }
