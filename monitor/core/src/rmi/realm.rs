@@ -78,7 +78,7 @@ pub fn destroy(cpu: &Cpu, vmids: &Vmids, rd: Pa) -> Outcome<()> {
     let stage2 = realm.stage2;
     let roots: ArrayVec<Guard<Table>, MAX_GROUP> =
         stage2.roots().map(|root| Guard::follow(cpu, root)).collect();
-    let has_memory = roots.iter().any(|root| root.is_live(stage2.root_level()));
+    let has_memory = roots.iter().any(|root| root.is_live());
     ERROR_REALM.when("realm_live", realm.live_recs != 0 || has_memory)?;
 
     // The next realm with this VMID must find nothing of this one.

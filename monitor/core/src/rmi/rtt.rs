@@ -45,7 +45,7 @@ pub fn destroy(cpu: &Cpu, rd: Pa, ipa: Ipa, level: i64) -> Outcome<(Pa, Ipa)> {
     let walk = Walk::from_realm(realm, ipa, parent);
     let with_top = |refusal| Stop::Refused(refusal, (Pa(0), walk.next_live()));
     let table = table_under(&walk, parent).map_err(with_top)?;
-    if table.is_live(parent.child()) {
+    if table.is_live() {
         return Err(with_top(parent.child().refuse("rtt_live")));
     }
 

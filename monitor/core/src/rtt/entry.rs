@@ -32,6 +32,9 @@ const INVALID_ASSIGNED: u64 = 1 << 2;
 const INVALID_UNPROTECTED: u64 = 1 << 3;
 const INVALID_RIPAS_SHIFT: u32 = 4;
 
+/// A descriptor with either of these bits holds an address.
+const LIVE: u64 = VALID | INVALID_ASSIGNED;
+
 /// The fields of an unprotected mapping that the host chooses: address, memory type and access.
 /// Without LPA2, also the shareability that follows from them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -173,13 +176,17 @@ impl Table {
         self.0[index].store(descriptor, Ordering::Release);
     }
 
-    fn entries(&self, level: Level) -> impl Iterator<Item = Entry> {
-        (0..ENTRIES).map(move |index| self.get(index, level))
+    /// The first entry from `start` on that [is live](Entry::is_live). Tearing a realm down scans
+    /// every table like this, so it does not decode.
+    #[inline]
+    pub(super) fn next_live(&self, start: usize) -> Option<usize> {
+        (start..ENTRIES).find(|&index| self.0[index].load(Ordering::Relaxed) & LIVE != 0)
     }
 
     /// Whether any granule of the realm hangs from it.
-    pub fn is_live(&self, level: Level) -> bool {
-        self.entries(level).any(|entry| matches!(entry, Entry::Assigned(..) | Entry::Table(_)))
+    pub fn is_live(&self) -> bool {
+        let is_realms = |descriptor| descriptor & LIVE != 0 && descriptor & NON_SECURE == 0;
+        self.0.iter().any(|descriptor| is_realms(descriptor.load(Ordering::Relaxed)))
     }
 
     /// The one entry that says all that this table does, if there is one.
@@ -192,7 +199,12 @@ impl Table {
             Entry::AssignedNs(mapping) => has_blocks && mapping.is_aligned(size),
             Entry::Table(_) => false,
         };
-        let parts = (0..ENTRIES as u64).map(|index| first.part(index * level.span()));
-        (can_fold && self.entries(level).eq(parts)).then_some(first)
+        // As when a table is made, only the address changes from one part's descriptor to the next.
+        let (start, step) =
+            (self.0[0].load(Ordering::Relaxed), if first.is_live() { level.span() } else { 0 });
+        let is_part = |(descriptor, index): (&AtomicU64, u64)| {
+            descriptor.load(Ordering::Relaxed) == start | index.wrapping_mul(step)
+        };
+        (can_fold && self.0.iter().zip(0..).all(is_part)).then_some(first)
     }
 }

@@ -113,7 +113,8 @@ impl<'a> Walk<'a> {
 
     /// Where a host that is tearing a range down has to look next.
     pub fn next_live(&self) -> Ipa {
-        self.find(Entry::is_live)
+        let index = self.table.next_live(self.index(self.ipa)).unwrap_or(self.level.entries());
+        self.ipa.align_down(self.level.table_span()) + index as u64 * self.level.span()
     }
 
     #[inline]
