@@ -104,7 +104,7 @@ fn a_page_that_the_realm_gives_up_is_invalidated() {
     host.enter(rec, |_| {});
     assert_eq!(host.cpu.invalidations.take(), []);
     host.rtt_set_ripas(rd, rec, Ipa(0), Ipa(PAGE)).ok().unwrap();
-    assert_eq!(host.cpu.invalidations.take(), [(1, None)]);
+    assert_eq!(host.cpu.invalidations.take(), [(1, Some(Ipa(0)))]);
 }
 
 #[test]
