@@ -1,10 +1,10 @@
-//! Enough of three devices to make them access memory: `fw_cfg`, a virtio disk and the GIC.
+//! Enough of four devices to make them access memory: `fw_cfg`, a virtio disk, the GIC and its ITS.
 
 /// QEMU's firmware configuration device.
 pub mod fw_cfg {
     use redoubt_abi::Pa;
 
-    use crate::memory::{page_with, read32, write64};
+    use crate::memory::{pages, read32, write, write64};
 
     const DMA_ADDRESS: u64 = 0x0902_0010;
     const SELECT_SIGNATURE_AND_READ: u32 = 0b1010;
@@ -14,8 +14,15 @@ pub mod fw_cfg {
 
     /// A page with a request to write `length` bytes at `address`.
     pub fn request(address: u64, length: u64) -> Pa {
+        let page = pages(1);
+        write_request(page, address, length);
+        page
+    }
+
+    /// Puts such a request in `page`.
+    pub fn write_request(page: Pa, address: u64, length: u64) {
         let control = u64::from(SELECT_SIGNATURE_AND_READ) << 32 | length;
-        page_with(&[control.to_be(), address.to_be()])
+        write(page.0, &[control.to_be(), address.to_be()]);
     }
 
     /// Has the device fetch a request and carry it out.
@@ -135,8 +142,9 @@ pub mod lpi {
     const CONFIGURATION_BASE: u64 = CONTROL + 0x70;
     const PENDING_BASE: u64 = CONTROL + 0x78;
     const ID_BITS: u64 = 14;
-    const FIRST: u64 = 8192;
 
+    /// The first LPI's number.
+    pub const FIRST: u64 = 8192;
     /// Where the LPIs' bits start in a pending table.
     pub const PENDING_OFFSET: u64 = FIRST / 8;
 
@@ -173,5 +181,60 @@ pub mod lpi {
         let interrupt = mrs!("icc_iar1_el1");
         msr!("icc_eoir1_el1", interrupt);
         interrupt >= FIRST
+    }
+}
+
+/// The GIC's interrupt translation service, which keeps its commands and its mappings in RAM.
+pub mod its {
+    use redoubt_abi::Pa;
+
+    use super::lpi;
+    use crate::memory::{page_with, pages, write32, write64};
+
+    const CONTROL: u64 = 0x0808_0000;
+    const QUEUE_BASE: u64 = CONTROL + 0x80;
+    const QUEUE_END: u64 = CONTROL + 0x88;
+    const DEVICE_TABLE_BASE: u64 = CONTROL + 0x100;
+    const COLLECTION_TABLE_BASE: u64 = CONTROL + 0x108;
+    const VALID: u64 = 1 << 63;
+
+    const INT: u64 = 0x03;
+    const MAPD: u64 = 0x08;
+    const MAPC: u64 = 0x09;
+    const MAPTI: u64 = 0x0a;
+
+    type Command = [u64; 4];
+
+    /// The ITS's memory, for one event of one device.
+    pub struct Its {
+        /// The tables of devices, of collections, and of the device's events.
+        pub tables: [Pa; 3],
+        /// A command queue that maps the event to an LPI of the first CPU, and so fills all three.
+        pub map: Pa,
+        /// A command queue that raises the event, for which the ITS reads all three.
+        pub raise: Pa,
+    }
+
+    impl Its {
+        /// Empty tables.
+        pub fn new() -> Self {
+            let tables = [pages(1), pages(1), pages(1)];
+            let map: [Command; 3] = [
+                [MAPD, 0, tables[2].0 | VALID, 0],
+                [MAPC, 0, VALID, 0],
+                [MAPTI, lpi::FIRST << 32, 0, 0],
+            ];
+            Self { tables, map: page_with(&map), raise: page_with(&[[INT, 0, 0, 0]; 3]) }
+        }
+
+        /// Restarts the ITS on the three commands of a queue. QEMU runs them at once.
+        pub fn run(&self, queue: Pa) {
+            write32(CONTROL, 0);
+            write64(DEVICE_TABLE_BASE, self.tables[0].0 | VALID);
+            write64(COLLECTION_TABLE_BASE, self.tables[1].0 | VALID);
+            write64(QUEUE_BASE, queue.0 | VALID);
+            write64(QUEUE_END, 3 * size_of::<Command>() as u64);
+            write32(CONTROL, 1);
+        }
     }
 }

@@ -1,11 +1,15 @@
 //! Devices reach the host's memory and nothing else. The host's own pages are the controls.
 
+use core::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
 use redoubt_abi::Pa;
 use redoubt_abi::rmi::{Client, DataFlags};
 
-use crate::arch::Smc;
+use crate::arch::{Smc, wait_until};
 use crate::check::{holds_pattern, is_wiped, patterned_page, write_pattern};
+use crate::cpus::Cpus;
 use crate::devices::disk::{DONE, Request, UNSUPPORTED};
+use crate::devices::its::Its;
 use crate::devices::{fw_cfg, lpi};
 use crate::memory::{PAGE, Page, granules, page_with, pages, read, read32, read64};
 use crate::realm::{FREE, Realm};
@@ -206,4 +210,65 @@ pub fn virtio_drops_a_request_that_is_too_large_to_map() {
     let control = Request::read(pages(256), 256 * PAGE);
     control.start();
     assert_eq!(control.finish(), DONE);
+}
+
+pub fn the_its_reads_commands_only_from_the_hosts_pages() {
+    for owner in OWNERS {
+        let its = Its::new();
+        owner.take(its.map);
+        its.run(its.map);
+        assert_eq!(its.tables.map(|table| is_wiped(table.0)), [owner != Owner::Host; 3]);
+    }
+}
+
+pub fn the_its_reads_tables_only_from_the_hosts_pages() {
+    for owner in OWNERS {
+        for taken in 0..3 {
+            let its = Its::new();
+            lpi::enable(lpi::configuration_table(), pages(16));
+            its.run(its.map);
+            owner.take(its.tables[taken]);
+            its.run(its.raise);
+            assert_eq!(lpi::take(), owner == Owner::Host, "{owner:?}, table {taken}");
+        }
+    }
+}
+
+pub fn the_its_does_not_write_a_table_that_became_a_realms() {
+    for taken in 0..3 {
+        let its = Its::new();
+        its.run(its.map);
+        assert!(!is_wiped(its.tables[taken].0));
+        write_pattern(its.tables[taken].0, 1);
+        let mut rec = give_to_a_realm(its.tables[taken]).boot();
+        its.run(its.map);
+        assert!(realm_holds_pattern(&mut rec), "table {taken}");
+    }
+}
+
+pub fn a_write_that_races_with_delegation_does_not_outlast_it(cpus: Cpus<2>) {
+    const COUNT: u64 = 32;
+    const STOP: u64 = 0;
+    let (mut realm, start, content) = (Realm::new(), pages(COUNT), patterned_page(1));
+    realm.add_tables(FREE, 3);
+    let target = AtomicU64::new(start.0);
+    let give_each_away = || {
+        for (page, index) in granules(start, COUNT).zip(0..) {
+            target.store(page.0, SeqCst);
+            wait_until(|| read32(page.0) == fw_cfg::SIGNATURE);
+            Smc.granule_delegate(page).ok().unwrap();
+            let ipa = FREE + index * PAGE;
+            Smc.data_create(realm.rd, page, ipa, content, DataFlags::empty()).ok().unwrap();
+        }
+        target.store(STOP, SeqCst);
+    };
+    let keep_writing = || {
+        let request = pages(1);
+        while let address @ 1.. = target.load(SeqCst) {
+            fw_cfg::write_request(request, address, PAGE);
+            fw_cfg::submit(request);
+        }
+    };
+    cpus.both(give_each_away, keep_writing);
+    assert!(realm.boot().call(|| (0..COUNT).all(|index| holds_pattern(FREE.0 + index * PAGE, 1))));
 }

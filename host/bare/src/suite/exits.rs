@@ -246,20 +246,6 @@ pub fn wfi_exits_only_if_the_host_asks() {
     assert_exit(&exit, ExitReason::Irq, |_| {});
 }
 
-pub fn wfit_is_offered_only_if_its_exit_shows_the_time_out() {
-    const LATE: u64 = 1 << 60;
-    let (_, mut rec) = Realm::running();
-    // ID_AA64ISAR2_EL1.WFxT. Hiding it does not make the instruction undefined.
-    let offered = rec.call(|| mrs!("s3_0_c0_c6_2")) & 0xf != 0;
-    let wait = || attempt!(".arch_extension wfxt\n wfit x1", 7, LATE);
-    let (job, exit) = rec.with(EnterFlags::TRAP_WFI).until_exit(wait);
-    let time_out = if offered || exit.gprs[0] != 0 { LATE } else { 0 };
-    assert_exit(&exit, ExitReason::Sync, |exit| {
-        (exit.esr, exit.gprs[0]) = (class::WFX << 26 | 2, time_out)
-    });
-    assert_eq!(rec.finish(job), Ok(7));
-}
-
 pub fn hvc_and_what_a_realm_is_not_offered_are_undefined() {
     let (_, mut rec) = Realm::running();
     let attempts: [(&str, Access); _] = [

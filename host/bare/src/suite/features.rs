@@ -32,6 +32,7 @@ const MOPS: Feature =
     feature!("MOPS", "s3_0_c0_c6_2" >> 16, ".arch_extension mops\n setp [x0]!, x1!, xzr");
 const PMU: Feature = feature!("the PMU", "id_aa64dfr0_el1" >> 8, "mrs x0, pmccntr_el0");
 const PAUTH: Feature = feature!("PAuth", "id_aa64isar1_el1" >> 8, "mrs x0, s3_0_c2_c1_0");
+const WFXT: Feature = feature!("WFxT", "s3_0_c0_c6_2" >> 0, ".arch_extension wfxt\n wfit x0");
 
 /// The CPU has these, and no realm does.
 const WITHHELD: [Feature; 5] = [
@@ -73,6 +74,7 @@ pub fn a_realm_has_exactly_the_features_that_its_host_chose() {
         assert_has(&mut rec, &PMU, flags.contains(RealmFlags::PMU));
         assert_has(&mut rec, &MOPS, true);
         assert_has(&mut rec, &PAUTH, true);
+        assert_has(&mut rec, &WFXT, true);
         WITHHELD.iter().for_each(|feature| assert_has(&mut rec, feature, false));
 
         // The width of physical addresses, and what 4 KiB granules can do.

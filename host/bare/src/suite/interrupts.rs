@@ -107,10 +107,8 @@ pub fn an_exit_shows_the_gics_controls_and_maintenance_state() {
 
     rec.next.gic.hcr = 0x40fe;
     let gic = exit_after(&mut rec, || ()).gic;
-    // Underflow, nothing pending, and group 1 enabled. QEMU takes "group 0 disabled" from the
-    // enable bit of group 1.
-    let group_0_disabled = 1 << 5;
-    assert_eq!((gic.hcr, gic.misr & !group_0_disabled), (0x40fe, 0b0100_1010));
+    // Underflow, nothing pending, group 0 disabled and group 1 enabled.
+    assert_eq!((gic.hcr, gic.misr), (0x40fe, 0b0110_1010));
 
     // The end of an interrupt that no list register holds is counted, once.
     rec.next.gic.hcr = 0;

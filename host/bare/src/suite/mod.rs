@@ -38,6 +38,7 @@ mod sve;
 mod tokens;
 mod tpm_bus;
 mod ultracalls;
+mod waits;
 
 use crate::cpus::Cpus;
 

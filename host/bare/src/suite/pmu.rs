@@ -6,6 +6,7 @@ use redoubt_abi::rsi;
 use crate::arch::{smc, ticks_after, wait_until};
 use crate::check::assert_exit;
 use crate::cpus::Cpus;
+use crate::fault::{Fault, class};
 use crate::gic;
 use crate::realm::{Realm, params};
 use crate::rec::Rec;
@@ -71,6 +72,45 @@ pub fn a_realm_has_as_many_counters_as_its_host_chose() {
         let mut rec = rec_with(counters as u8);
         assert_eq!(rec.call(|| mrs!("pmcr_el0") >> 11 & 0x1f), counters);
     }
+}
+
+pub fn a_realm_cannot_reach_the_counters_that_it_was_not_given() {
+    const ALL: u64 = 0xffff_ffff;
+    let second: [fn() -> Result<u64, Fault>; _] = [
+        || attempt!("mrs x0, pmevcntr1_el0"),
+        || attempt!("msr pmevcntr1_el0, x0"),
+        || attempt!("mrs x0, pmevtyper1_el0"),
+        || attempt!("msr pmevtyper1_el0, x0"),
+        || attempt!("msr pmselr_el0, x1\n isb\n mrs x0, pmxevcntr_el0", 0, 1),
+        || attempt!("msr pmselr_el0, x1\n isb\n msr pmxevtyper_el0, x0", 0, 1),
+    ];
+    let set_all = || {
+        msr!("pmcntenset_el0", ALL);
+        msr!("pmovsset_el0", ALL);
+        msr!("pmintenset_el1", ALL);
+        [mrs!("pmcntenset_el0"), mrs!("pmovsset_el0"), mrs!("pmintenset_el1")]
+    };
+    for (counters, outcome) in [(1, Err(class::UNKNOWN)), (2, Ok(0))] {
+        let mut rec = rec_with(counters);
+        for access in second {
+            assert_eq!(rec.call(access).map_err(Fault::class), outcome);
+        }
+        assert_eq!(rec.call(set_all), [CYCLES | ((1 << counters) - 1); 3]);
+    }
+}
+
+pub fn a_counter_follows_the_filter_for_realms() {
+    const NOT_EL1: u64 = 1 << 31;
+    const REALM_EL1_DIFFERS: u64 = 1 << 22;
+    const NON_SECURE_EL1_DIFFERS: u64 = 1 << 29;
+    let filters =
+        [0, NOT_EL1, REALM_EL1_DIFFERS, NOT_EL1 | REALM_EL1_DIFFERS, NON_SECURE_EL1_DIFFERS];
+    let count_with = |filter| {
+        count_increments(0);
+        msr!("pmevtyper0_el0", INCREMENT | filter);
+        increment()
+    };
+    assert_eq!(rec_with(1).call(move || filters.map(count_with)), [1, 0, 0, 1, 1]);
 }
 
 pub fn the_registers_survive_on_all_sides_and_do_not_mix() {

@@ -24,8 +24,8 @@ mod limits {
         (0, 2), (12, 1), (16, 1), (20, 2), (32, 1), (36, 1), (40, 1), (44, 2), (48, 1), (52, 1),
         (4, 5), (8, 5), (24, 1), (28, 1),
     ];
-    /// RPRES, MOPS, BC; pointer authentication.
-    pub const ISAR2: &[Limit] = &[(4, 1), (16, 1), (20, 1), (8, 1), (12, 5), (24, 1)];
+    /// WFxT, RPRES, MOPS, BC; pointer authentication.
+    pub const ISAR2: &[Limit] = &[(0, 2), (4, 1), (16, 1), (20, 1), (8, 1), (12, 5), (24, 1)];
     /// 48-bit addresses, ASID bits, 16 KiB granules without LPA2, ECV. Zero means 4 and 64 KiB.
     pub const MMFR0: &[Limit] = &[(0, 5), (4, 2), (20, 1), (60, 1)];
     /// HAFDBS, HPDS, PAN, ETS, AFP, TIDCP1, CMOW.
