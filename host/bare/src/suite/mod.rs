@@ -34,6 +34,7 @@ mod rmi_rec;
 mod rmi_rtt;
 mod roots;
 mod rsi;
+mod stale;
 mod sve;
 mod tokens;
 mod tpm_bus;
