@@ -19,11 +19,23 @@
 
 extern const char guest_using_device[], guest_using_both_views[], guest_writing_shared[],
 	guest_changing_ripas[], guest_calling_host[], guest_cycling_cpu[],
-	guest_touching_all_memory[], guest_reading_rim[];
+	guest_touching_all_memory[], guest_reading_rim[], guest_using_blocks[];
 
 static long *scratch(struct vm *vm)
 {
 	return (long *)(vm->ram + (SCRATCH - RAM));
+}
+
+static void set_parameter(const char *path, const char *value)
+{
+	int file = open(path, O_WRONLY);
+	EXPECT(write(file, value, strlen(value)), strlen(value));
+	close(file);
+}
+
+static void use_ultracalls(int allowed)
+{
+	set_parameter("/sys/module/kvm/parameters/realm_ultracalls", allowed ? "Y" : "N");
 }
 
 static void bad_calls(void)
@@ -67,6 +79,33 @@ static void bad_calls(void)
 	vm_close(&vm);
 }
 
+static void features(void)
+{
+	int sve = KVM_ARM_VCPU_SVE;
+	for (int in_time = 0; in_time < 2; in_time++) {
+		for (int feature = KVM_ARM_VCPU_PMU_V3; feature <= sve; feature++) {
+			struct vm vm = vm_open(IPA_BITS, RAM, SMALL);
+			vm.features = 1 << feature;
+			if (in_time)
+				vm_add_cpus(&vm, 1, guest_start);
+			EXPECT(realm_create(&vm, 0, 2), 0);
+			if (!in_time)
+				vm_add_cpus(&vm, 1, guest_start);
+
+			if (feature == sve) {
+				EXPECT(realm_activate(&vm), -EINVAL);
+				EXPECT(control(vm.cpu[0], KVM_ARM_VCPU_FINALIZE, &sve), 0);
+			} else {
+				struct kvm_device_attr filter = {
+					.attr = KVM_ARM_VCPU_PMU_V3_FILTER};
+				EXPECT(control(vm.cpu[0], KVM_SET_DEVICE_ATTR, &filter), -ENXIO);
+			}
+			EXPECT(realm_activate(&vm), in_time ? 0 : -EINVAL);
+			vm_close(&vm);
+		}
+	}
+}
+
 static void widths(void)
 {
 	for (int bits = 32; bits <= widest_realm(); bits++) {
@@ -92,6 +131,9 @@ static void measurement(void)
 	long rim = start_of_rim(SMALL, 1);
 	EXPECT(start_of_rim(SMALL, 2), rim);
 	EXPECT(start_of_rim(SMALL + PAGE, 1) != rim, 1);
+	use_ultracalls(0);
+	EXPECT(start_of_rim(SMALL, 1), rim);
+	use_ultracalls(1);
 }
 
 static void mmio(void)
@@ -147,12 +189,15 @@ static void power_cycles(void)
 	vm_close(&vm);
 }
 
-static void views(void)
+// Returns how much the realm had delegated once it had used both views.
+static long use_views(int advice)
 {
 	struct vm vm = vm_boot(SMALL, 1, guest_using_both_views);
+	EXPECT(madvise(vm.ram, SMALL, advice), 0);
 	EXPECT(vm_report(&vm), PRIVATE_VALUE);
 	EXPECT(vm_report(&vm), SHARED_VALUE);
 	EXPECT(*scratch(&vm), SHARED_VALUE);
+	long used = delegated();
 
 	madvise(scratch(&vm), PAGE, MADV_DONTNEED);
 	EXPECT(vm_report(&vm), PRIVATE_VALUE);
@@ -166,6 +211,37 @@ static void views(void)
 	EXPECT(vm_run(&vm), KVM_EXIT_MMIO);
 	EXPECT(vm.run[0]->mmio.phys_addr, SCRATCH);
 	vm_close(&vm);
+	return used;
+}
+
+// A huge page is mapped as a block, which needs one table less.
+static void views(void)
+{
+	EXPECT(use_views(MADV_HUGEPAGE), use_views(MADV_NOHUGEPAGE) - PAGE);
+}
+
+static void use_blocks(long first_fault)
+{
+	struct vm vm = vm_boot(SMALL, 1, guest_using_blocks);
+	long with_table = delegated() + PAGE;
+	EXPECT(vm_report(&vm), HOLE);
+	EXPECT(delegated(), with_table + first_fault);
+	EXPECT(vm_report(&vm), NEXT_BLOCK);
+	EXPECT(delegated(), with_table + BLOCK_SIZE);
+	EXPECT(vm_report(&vm), HOLE + PAGE);
+	EXPECT(delegated(), with_table + BLOCK_SIZE - PAGE);
+	EXPECT(vm_report(&vm), BLOCK_SIZE / PAGE - 1);
+	EXPECT(vm_report(&vm), NEXT_BLOCK + BLOCK_SIZE);
+	EXPECT(delegated(), with_table + BLOCK_SIZE + PAGE);
+	vm_close(&vm);
+}
+
+static void blocks(void)
+{
+	use_blocks(BLOCK_SIZE);
+	use_ultracalls(0);
+	use_blocks(32 * PAGE);
+	use_ultracalls(1);
 }
 
 // A guest left with a discarded page would miss the flag that stops it.
@@ -229,9 +305,7 @@ static void kills(void)
 static void exhaustion(void)
 {
 	// Freed pages count as available only once they have left the CPUs' own lists.
-	int list_share = open("/proc/sys/vm/percpu_pagelist_high_fraction", O_WRONLY);
-	EXPECT(write(list_share, "100000", 6), 6);
-	close(list_share);
+	set_parameter("/proc/sys/vm/percpu_pagelist_high_fraction", "100000");
 
 	// Ordinary pages fill the host much faster than granules do.
 	long size = meminfo("MemAvailable:") - 32 * MIB;
@@ -342,6 +416,7 @@ static const struct {
 	{"mmio", mmio},		  {"host_calls", host_calls}, {"power_cycles", power_cycles},
 	{"views", views},	  {"discards", discards},     {"ripas", ripas},
 	{"kills", kills},	  {"exhaustion", exhaustion}, {"touches", touches},
+	{"features", features},	  {"blocks", blocks},
 };
 
 int main(int count, char **arguments)

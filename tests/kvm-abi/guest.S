@@ -93,6 +93,35 @@ guest guest_changing_ripas
 	call	RSI_IPA_STATE_SET, NOT_RAM, (NOT_RAM + 4096), RIPAS_EMPTY
 	b	power_off
 
+// Reports after each step. The fourth report counts the pages that have kept their content.
+guest guest_using_blocks
+	ldr	x19, =HOLE
+	ldr	x20, =NEXT_BLOCK
+	str	x19, [x19]
+	report	x19
+	ldr	x19, =BLOCK
+1:	str	x19, [x19]
+	add	x19, x19, #4096
+	cmp	x19, x20
+	b.ne	1b
+	report	x19
+	call	RSI_IPA_STATE_SET, HOLE, (HOLE + 4096), RIPAS_EMPTY
+	report	x1
+	call	RSI_IPA_STATE_SET, HOLE, (HOLE + 4096), RIPAS_RAM
+	ldr	x19, =BLOCK
+	mov	x21, #0
+2:	ldr	x0, [x19]
+	cmp	x0, x19
+	cinc	x21, x21, eq
+	add	x19, x19, #4096
+	cmp	x19, x20
+	b.ne	2b
+	report	x21
+	str	x20, [x20]
+	call	RSI_IPA_STATE_SET, NEXT_BLOCK, (NEXT_BLOCK + BLOCK_SIZE), RIPAS_EMPTY
+	report	x1
+	b	power_off
+
 guest guest_calling_host
 	host_call SMCCC_VERSION
 	host_call PSCI_SYSTEM_OFF

@@ -13,3 +13,9 @@
 #define POWER_CYCLES 300
 // An SMCCC function that KVM does not know.
 #define VENDOR_CALL 0xc6001234
+
+// Two blocks of 2 MiB that nothing is loaded in, and a page in the middle of the first.
+#define BLOCK_SIZE 0x200000
+#define BLOCK (RAM + 2 * BLOCK_SIZE)
+#define NEXT_BLOCK (BLOCK + BLOCK_SIZE)
+#define HOLE (BLOCK + 0x45000)

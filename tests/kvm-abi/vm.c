@@ -110,7 +110,7 @@ struct vm vm_open_ordinary(void)
 long vm_init_cpu(struct vm *vm, int index)
 {
 	uint32_t features = 1 << KVM_ARM_VCPU_PSCI_0_2 | (index > 0) << KVM_ARM_VCPU_POWER_OFF;
-	struct kvm_vcpu_init init = {KVM_ARM_TARGET_GENERIC_V8, {features}};
+	struct kvm_vcpu_init init = {KVM_ARM_TARGET_GENERIC_V8, {features | vm->features}};
 	return control(vm->cpu[index], KVM_ARM_VCPU_INIT, &init);
 }
 

@@ -24,6 +24,8 @@ struct vm {
 	struct kvm_run *run[2];
 	char *ram;
 	long size;
+	// What its vCPUs ask for, beside PSCI.
+	uint32_t features;
 };
 
 extern const char guest_start[], guest_end[];

@@ -14,8 +14,9 @@ const MIB: u64 = 1 << 20;
 /// Kept back for the host's kernel, this agent and commands on the host.
 const HOST_RESERVE: u64 = 32 * MIB;
 
-/// A VMM's own memory, and KVM's and the monitor's for its CPUs.
-const VMM_OVERHEAD: u64 = 8 * MIB;
+/// A VMM's own memory, KVM's and the monitor's for its CPUs, and the rest of the huge pages of which
+/// a realm shares a part.
+const VMM_OVERHEAD: u64 = 16 * MIB;
 
 /// A guest's RAM divided by this covers the tables that map and track it.
 const RAM_PER_TABLE_BYTE: u64 = 128;

@@ -80,6 +80,16 @@ impl Sandbox {
         fs::copy(from, self.path(name)).unwrap();
     }
 
+    /// Builds the program whose C and assembly are in `tests/NAME`, as the file `NAME`.
+    pub fn compile(&self, name: &str) {
+        let files = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(name)).unwrap();
+        let files = files.map(|entry| entry.unwrap().path());
+        let mut compile = Command::new("aarch64-linux-gnu-gcc");
+        compile.args(["-static", "-Wall", "-Wextra", "-Werror", "-o"]).arg(self.path(name));
+        compile.args(files.filter(|file| file.extension().is_some_and(|kind| kind != "h")));
+        assert!(compile.status().unwrap().success(), "{compile:?}");
+    }
+
     /// `redoubt` with the words of `line`, and then `rest` as they are.
     pub fn command(&self, line: &str, rest: &[&str]) -> Command {
         let program = env::var_os("REDOUBT_BIN").expect("run the tests with `cargo xtask test`");
@@ -189,9 +199,13 @@ impl Capture {
 
     /// Waits for `text`, and tells whether it came before the end.
     pub fn shows(&self, text: &str) -> bool {
-        let what = format!("the output has {text:?}");
-        wait_until(&what, || self.reader.is_finished() || self.text().contains(text));
-        self.text().contains(text)
+        self.repeats(text, 1)
+    }
+
+    fn repeats(&self, text: &str, times: usize) -> bool {
+        let has_come = || self.text().matches(text).count() >= times;
+        wait_until(&format!("the output has {text:?}"), || self.reader.is_finished() || has_come());
+        has_come()
     }
 
     fn into_bytes(self) -> Vec<u8> {
@@ -217,13 +231,23 @@ pub struct Running {
 impl Running {
     #[track_caller]
     pub fn wait_for(&self, text: &str) {
+        self.wait_for_repeats(text, 1);
+    }
+
+    #[track_caller]
+    pub fn wait_for_repeats(&self, text: &str, times: usize) {
         let (line, stdout) = (&self.line, &self.stdout);
         assert!(
-            stdout.shows(text),
+            stdout.repeats(text, times),
             "{line} ended without {text:?}:\n{}{}",
             stdout.text(),
             self.stderr.text()
         );
+    }
+
+    /// Writes a little to its input, which stays open.
+    pub fn type_in(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }
 
     /// Writes to its input from another thread, and then closes that.

@@ -1,19 +1,12 @@
 //! KVM's interface for realms, driven on the host by the program in `tests/kvm-abi`.
 
-use std::process::Command;
-
+use crate::command::IN_A_REALM;
 use crate::sandbox::Sandbox;
 
 /// Runs these cases of `cases.c`, which prints the name of each that passes.
 fn passes(cases: &str) {
     let sandbox = Sandbox::new();
-    let compiled = Command::new("aarch64-linux-gnu-gcc")
-        .current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/kvm-abi"))
-        .args(["-static", "-Wall", "-Wextra", "-Werror", "cases.c", "vm.c", "guest.S", "-o"])
-        .arg(sandbox.path("kvm-abi"))
-        .status();
-    assert!(compiled.unwrap().success());
-
+    sandbox.compile("kvm-abi");
     let passed = sandbox.script(
         "run --on-host --host-cpus 2 --host-memory 768M --add kvm-abi:/kvm-abi",
         &format!("/kvm-abi {cases}; dmesg | grep -E 'RMI_|WARNING|BUG' || true"),
@@ -23,7 +16,7 @@ fn passes(cases: &str) {
 
 #[test]
 fn kvm_builds_realms_of_every_width_and_refuses_bad_calls() {
-    passes("widths measurement bad_calls");
+    passes("widths measurement bad_calls features");
 }
 
 #[test]
@@ -34,6 +27,23 @@ fn kvm_serves_a_realms_mmio_host_calls_and_power_cycles() {
 #[test]
 fn only_a_realms_shared_view_follows_the_vmms_mapping() {
     passes("views discards ripas");
+}
+
+#[test]
+fn a_fault_maps_a_block_that_the_realm_can_split_or_less_without_ultracalls() {
+    passes("blocks");
+}
+
+#[test]
+fn linux_boots_attested_and_gives_its_memory_back_without_ultracalls() {
+    let sandbox = Sandbox::new();
+    let script = "echo N >/sys/module/kvm/parameters/realm_ultracalls; echo began; cat
+        grep RealmMemory /proc/meminfo; dmesg | grep RMI_ || true";
+    let host = sandbox.spawn("run --machine shared --on-host -- sh -ec", &[script]);
+    host.wait_for("began");
+    assert!(sandbox.script("run --machine shared", "dmesg").contains(IN_A_REALM));
+    let report = host.finish().success();
+    assert_eq!(Vec::from_iter(report.split_whitespace()), ["began", "RealmMemory:", "0", "kB"]);
 }
 
 #[test]
