@@ -36,6 +36,15 @@ pub struct GuestSpec {
     pub realm: Option<RealmSpec>,
 }
 
+/// The optional parts of a guest's CPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuSpec {
+    /// The longest SVE vector in bits, or `None` for no SVE.
+    pub sve: Option<u32>,
+    /// Whether there are performance monitors.
+    pub pmu: bool,
+}
+
 /// What only a realm has.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RealmSpec {
@@ -67,6 +76,7 @@ pub enum Request {
     ConnectConsole { guest: GuestId },
     Unpack { size: u64 },
     Run,
+    StartWith { spec: GuestSpec, cpu: CpuSpec, kernel_size: u64, initrd_size: u64 },
 }
 
 /// News of a guest, on the stream that started it.
@@ -119,8 +129,24 @@ pub fn start(
     kernel: &[u8],
     initrd: &[u8],
 ) -> io::Result<GuestId> {
+    start_with(stream, spec, CpuSpec::default(), kernel, initrd)
+}
+
+/// As [`start`], with more in the guest's CPUs.
+pub fn start_with(
+    stream: &mut (impl Read + Write),
+    spec: GuestSpec,
+    cpu: CpuSpec,
+    kernel: &[u8],
+    initrd: &[u8],
+) -> io::Result<GuestId> {
     let (kernel_size, initrd_size) = (kernel.len() as u64, initrd.len() as u64);
-    upload(stream, &Request::Start { spec, kernel_size, initrd_size }, &[kernel, initrd])
+    // A host that is still up from an earlier build knows only the plain request.
+    let request = match cpu == CpuSpec::default() {
+        true => Request::Start { spec, kernel_size, initrd_size },
+        false => Request::StartWith { spec, cpu, kernel_size, initrd_size },
+    };
+    upload(stream, &request, &[kernel, initrd])
 }
 
 /// Waits for news on the stream of [`start`].

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::thread::{Builder, Scope};
 
 use anyhow::{Result, anyhow};
-use redoubt_protocol::host::{Ending, Event, GuestSpec};
+use redoubt_protocol::host::{CpuSpec, Ending, Event, GuestSpec};
 use redoubt_protocol::message::{MAX_CHUNK, send};
 use redoubt_protocol::mux::{Link, Stream};
 use redoubt_protocol::stream::Duplex;
@@ -29,11 +29,12 @@ impl Guest {
     /// guest's network, and must outlive the VMM, which ends when its parent does.
     pub fn start(
         spec: &GuestSpec,
+        cpu: CpuSpec,
         folder: &GuestFolder,
         disks: Vec<UnixStream>,
     ) -> Result<(Self, PipeReader)> {
         let network = Network::enter_new()?;
-        let (vmm, console) = Vmm::start(spec, folder, disks)?;
+        let (vmm, console) = Vmm::start(spec, cpu, folder, disks)?;
         let guest = Self { vmm, network, agent: OnceLock::new(), freed: OnceLock::new() };
         Ok((guest, console))
     }

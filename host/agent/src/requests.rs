@@ -8,7 +8,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use redoubt_init::command;
-use redoubt_protocol::host::{Event, GuestId, GuestSpec, Request};
+use redoubt_protocol::host::{CpuSpec, Event, GuestId, GuestSpec, Request};
 use redoubt_protocol::message::{receive_first, send, send_reply};
 use redoubt_protocol::mux::Stream;
 use redoubt_protocol::stream::{Duplex, relay};
@@ -50,7 +50,10 @@ impl Host {
         match receive_first(&mut stream)? {
             Request::AttachDisk => self.disks.attach(stream)?,
             Request::Start { spec, kernel_size, initrd_size } => {
-                self.run_guest(stream, &spec, kernel_size, initrd_size)?;
+                self.run_guest(stream, &spec, CpuSpec::default(), kernel_size, initrd_size)?;
+            }
+            Request::StartWith { spec, cpu, kernel_size, initrd_size } => {
+                self.run_guest(stream, &spec, cpu, kernel_size, initrd_size)?;
             }
             Request::Stop { guest } => {
                 if let Ok(guest) = self.guest(guest) {
@@ -97,6 +100,7 @@ impl Host {
         &self,
         mut client: &Stream,
         spec: &GuestSpec,
+        cpu: CpuSpec,
         kernel_size: u64,
         initrd_size: u64,
     ) -> Result<()> {
@@ -107,7 +111,7 @@ impl Host {
         let room = self.memory.reserve(memory::guest_cost(spec.memory, files_size), &what)?;
         agree(client)?;
         let folder = GuestFolder::receive(id, client, kernel_size, initrd_size)?;
-        let (guest, console) = Guest::start(spec, &folder, disks)?;
+        let (guest, console) = Guest::start(spec, cpu, &folder, disks)?;
         let guest = Arc::new(guest);
         lock(&self.guests).insert(id, Arc::clone(&guest));
 

@@ -13,7 +13,7 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc::SIGKILL;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use redoubt_init::process::Process;
-use redoubt_protocol::host::{Ending, GuestSpec, HashAlgorithm};
+use redoubt_protocol::host::{CpuSpec, Ending, GuestSpec, HashAlgorithm};
 
 use crate::network::TAP;
 use crate::upload::GuestFolder;
@@ -38,6 +38,7 @@ impl Vmm {
     /// Starts the process, and returns the console's output too.
     pub fn start(
         spec: &GuestSpec,
+        cpu: CpuSpec,
         folder: &GuestFolder,
         disks: Vec<UnixStream>,
     ) -> Result<(Self, PipeReader)> {
@@ -48,7 +49,7 @@ impl Vmm {
         let (errors, stderr) = io::pipe()?;
 
         let mut command = Command::new(PROGRAM);
-        command.args(options(spec)).args(["--tap", TAP]);
+        command.args(options(spec, cpu)).args(["--tap", TAP]);
         command.arg("--vsock").arg(&vsock).arg("--serial").arg(uart_path);
         command.arg("--kernel").arg(folder.kernel());
         if let Some(initrd) = folder.initrd() {
@@ -93,7 +94,7 @@ impl Vmm {
     }
 }
 
-fn options(spec: &GuestSpec) -> Vec<String> {
+fn options(spec: &GuestSpec, cpu: CpuSpec) -> Vec<String> {
     let mut options = vec![
         "--cpus".into(),
         spec.cpus.to_string(),
@@ -102,6 +103,12 @@ fn options(spec: &GuestSpec) -> Vec<String> {
         "--append".into(),
         spec.append.clone(),
     ];
+    if let Some(bits) = cpu.sve {
+        options.extend(["--sve".into(), bits.to_string()]);
+    }
+    if cpu.pmu {
+        options.push("--pmu".into());
+    }
     if spec.virtio_console {
         options.push("--virtio-console".into());
     }

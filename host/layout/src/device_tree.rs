@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use vm_fdt::{FdtWriter, FdtWriterResult as Result};
 
-use crate::Guest;
 use crate::map::{self, Slot};
+use crate::{CpuFeatures, Guest};
 
 const GIC_PHANDLE: u32 = 1;
 
@@ -15,7 +15,12 @@ const PPI: u32 = 1;
 const EDGE_RISING: u32 = 1;
 const LEVEL_HIGH: u32 = 4;
 
-pub fn build(guest: &Guest, command_line: &str, initrd: &Range<u64>) -> Result<Vec<u8>> {
+pub fn build(
+    guest: &Guest,
+    features: CpuFeatures,
+    command_line: &str,
+    initrd: &Range<u64>,
+) -> Result<Vec<u8>> {
     let mut tree = FdtWriter::new()?;
     node(&mut tree, "", |tree| {
         tree.property_string("compatible", "linux,dummy-virt")?;
@@ -29,6 +34,9 @@ pub fn build(guest: &Guest, command_line: &str, initrd: &Range<u64>) -> Result<V
         psci(tree, guest.realm.is_some())?;
         gic(tree, guest.cpus)?;
         timer(tree)?;
+        if features.pmu {
+            pmu(tree)?;
+        }
         uarts(tree)?;
         guest.devices.slots().into_iter().try_for_each(|(_, slot)| virtio(tree, slot))
     })?;
@@ -111,6 +119,13 @@ fn timer(tree: &mut FdtWriter) -> Result<()> {
         tree.property_string("compatible", "arm,armv8-timer")?;
         tree.property_array_u32("interrupts", interrupts.as_flattened())?;
         tree.property_null("always-on")
+    })
+}
+
+fn pmu(tree: &mut FdtWriter) -> Result<()> {
+    node(tree, "pmu", |tree| {
+        tree.property_string("compatible", "arm,armv8-pmuv3")?;
+        tree.property_array_u32("interrupts", &[PPI, map::PMU_PPI, LEVEL_HIGH])
     })
 }
 

@@ -10,7 +10,7 @@ pub const MAX_CPUS: u32 = 8;
 /// The most disks that a guest may have.
 pub const MAX_DISKS: usize = 16;
 
-/// Everything that a [`BootPlan`](crate::BootPlan) depends on.
+/// Everything that a [`BootPlan`](crate::BootPlan) depends on, but for [`CpuFeatures`].
 #[derive(Clone, Copy)]
 pub struct Guest<'a> {
     /// The kernel.
@@ -27,6 +27,24 @@ pub struct Guest<'a> {
     pub devices: Devices,
     /// `None` for an ordinary VM.
     pub realm: Option<Realm>,
+}
+
+/// The optional parts of a guest's CPUs. Pointer authentication and debug registers are not optional.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct CpuFeatures {
+    /// The longest SVE vector in bits, or `None` for no SVE.
+    pub sve: Option<u32>,
+    /// Whether there are performance monitors.
+    pub pmu: bool,
+}
+
+impl CpuFeatures {
+    /// SVE vectors grow in steps of this many bits.
+    pub const SVE_STEP: u32 = 128;
+    /// The longest vector that the architecture allows.
+    pub const MAX_SVE: u32 = 2048;
+    /// A PMU's counters beside the cycle counter: all that the machine's CPUs have.
+    pub const PMU_COUNTERS: u8 = 6;
 }
 
 /// Which virtio devices a guest has. It always has the two UARTs.

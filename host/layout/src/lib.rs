@@ -15,7 +15,7 @@ pub mod map;
 mod plan;
 mod rim;
 
-pub use guest::{Devices, Guest, MAX_CPUS, MAX_DISKS, Realm, VirtioKind};
+pub use guest::{CpuFeatures, Devices, Guest, MAX_CPUS, MAX_DISKS, Realm, VirtioKind};
 pub use kernel::{Kernel, KernelError, MAX_KERNEL_SIZE};
 pub use plan::{BootPlan, Entry, PlanError, Segment};
 pub use redoubt_abi::measurement::HashAlgorithm;

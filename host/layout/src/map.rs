@@ -14,6 +14,9 @@ pub const GIC_REDISTRIBUTORS: u64 = 0x080a_0000;
 pub(crate) const GIC_DISTRIBUTOR_SIZE: u64 = 0x1_0000;
 pub(crate) const GIC_REDISTRIBUTOR_SIZE: u64 = 0x2_0000;
 
+/// The private interrupt of each CPU's PMU, counted from INTID 16.
+pub const PMU_PPI: u32 = 7;
+
 /// The start of RAM.
 pub const RAM_BASE: u64 = 0x8000_0000;
 

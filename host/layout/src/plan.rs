@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::image::BASE_ALIGNMENT;
 use crate::map::{RAM_BASE, Slot};
-use crate::{Guest, MAX_CPUS, MAX_DISKS, MIB, Realm, VirtioKind, device_tree};
+use crate::{CpuFeatures, Guest, MAX_CPUS, MAX_DISKS, MIB, Realm, VirtioKind, device_tree};
 
 const MIN_MEMORY: u64 = 32 * MIB;
 const MAX_MEMORY: u64 = 256 << 30;
@@ -29,6 +29,9 @@ pub enum PlanError {
     /// The number of CPUs is out of range.
     #[error("a guest can have 1 to {MAX_CPUS} CPUs, not {0}")]
     Cpus(u32),
+    /// No CPU has SVE vectors of this many bits.
+    #[error("an SVE vector length is a multiple of 128 bits from 128 to 2048, not {0}")]
+    SveLength(u32),
     /// There are too many disks.
     #[error("a guest can have up to {MAX_DISKS} disks, not {0}")]
     Disks(usize),
@@ -93,6 +96,8 @@ pub struct BootPlan<'a> {
     pub ram: Range<u64>,
     /// The number of CPUs. Each one's MPIDR is its index.
     pub cpus: u32,
+    /// What each CPU has.
+    pub features: CpuFeatures,
     /// The kernel, the device tree and any initrd: in load order, which is also address order.
     pub segments: Vec<Segment<'a>>,
     /// Where the first CPU starts.
@@ -106,7 +111,13 @@ pub struct BootPlan<'a> {
 impl<'a> BootPlan<'a> {
     /// Lays out `guest`. Equal guests get equal plans, on any computer.
     pub fn new(guest: &Guest<'a>) -> Result<Self, PlanError> {
+        Self::with_features(guest, CpuFeatures::default())
+    }
+
+    /// The same, with more in its CPUs.
+    pub fn with_features(guest: &Guest<'a>, features: CpuFeatures) -> Result<Self, PlanError> {
         check_limits(guest)?;
+        features.sve.map_or(Ok(()), check_vector_length)?;
         let command_line = command_line(guest)?;
 
         let kernel = RAM_BASE + guest.kernel.header.text_offset;
@@ -123,7 +134,7 @@ impl<'a> BootPlan<'a> {
             return Err(PlanError::MemoryTooSmall { memory: guest.memory, needed });
         }
 
-        let tree_bytes = device_tree::build(guest, &command_line, &initrd)
+        let tree_bytes = device_tree::build(guest, features, &command_line, &initrd)
             .expect("the names are fixed, and the one free string has no NUL");
         let mut segments = vec![
             Segment { address: kernel, bytes: guest.kernel.image().into() },
@@ -134,6 +145,7 @@ impl<'a> BootPlan<'a> {
         Ok(Self {
             ram: RAM_BASE..RAM_BASE + guest.memory,
             cpus: guest.cpus,
+            features,
             segments,
             entry: Entry { pc: kernel, x0: tree },
             virtio: guest.devices.slots(),
@@ -156,6 +168,12 @@ fn check_limits(guest: &Guest) -> Result<(), PlanError> {
         return Err(PlanError::MemoryUnaligned(guest.memory));
     }
     Ok(())
+}
+
+fn check_vector_length(bits: u32) -> Result<(), PlanError> {
+    let is_valid =
+        (1..=CpuFeatures::MAX_SVE).contains(&bits) && bits.is_multiple_of(CpuFeatures::SVE_STEP);
+    if is_valid { Ok(()) } else { Err(PlanError::SveLength(bits)) }
 }
 
 /// The size of the shared pool through which a realm's I/O bounces.

@@ -3,12 +3,12 @@
 use std::ops::Range;
 
 use redoubt_abi::measurement::{HashAlgorithm, Measurement};
-use redoubt_abi::rmi::{DataFlags, RealmParams, RecFlags, RecParams};
+use redoubt_abi::rmi::{DataFlags, RealmFlags, RealmParams, RecFlags, RecParams};
 use redoubt_abi::{GRANULE_SIZE, Ipa};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::map::IPA_BITS;
-use crate::{BootPlan, Entry, Realm, Segment};
+use crate::{BootPlan, CpuFeatures, Entry, Realm, Segment};
 
 /// What one entry of the realm's translation tables can cover, largest first.
 const BLOCK_SIZES: [u64; 3] = [1 << 30, 2 << 20, GRANULE_SIZE as u64];
@@ -26,7 +26,7 @@ pub struct Rim {
 impl BootPlan<'_> {
     /// The RIM of the realm that this plan builds, or `None` for an ordinary VM.
     pub fn rim(&self) -> Option<Rim> {
-        let mut rim = Rim::create(self.realm?.hash);
+        let mut rim = Rim::create(self.realm?.hash, self.features);
         rim.declare_ram(&self.ram);
         self.segments.iter().for_each(|segment| rim.load(segment));
         // The other CPUs start off, and so are not measured. The device tree counts them.
@@ -41,12 +41,20 @@ impl Rim {
         &self.value.as_bytes()[..self.hash.digest_size()]
     }
 
-    fn create(hash: HashAlgorithm) -> Self {
+    fn create(hash: HashAlgorithm, features: CpuFeatures) -> Self {
         let mut params = RealmParams::new_zeroed();
         params.s2sz = IPA_BITS;
         params.num_bps = Realm::BREAKPOINTS - 1;
         params.num_wps = Realm::WATCHPOINTS - 1;
         params.hash_algo = hash as u8;
+        if let Some(bits) = features.sve {
+            params.flags |= RealmFlags::SVE;
+            params.sve_vl = (bits / CpuFeatures::SVE_STEP - 1) as u8;
+        }
+        if features.pmu {
+            params.flags |= RealmFlags::PMU;
+            params.pmu_num_ctrs = CpuFeatures::PMU_COUNTERS;
+        }
         Self { hash, value: Measurement::of_realm(hash, &params) }
     }
 

@@ -3,7 +3,7 @@
 use cca_realm_measurements::realm::RealmParams;
 use cca_realm_measurements::vmm::BlobStorage;
 use cca_rmm::{RmiHashAlgorithm, RmiRecCreateFlags, RmiRecParams};
-use redoubt_layout::{BootPlan, Devices, Guest, HashAlgorithm, Kernel, Realm};
+use redoubt_layout::{BootPlan, CpuFeatures, Devices, Guest, HashAlgorithm, Kernel, Realm};
 
 /// An `Image` that ends in the middle of a granule.
 fn kernel() -> Kernel {
@@ -32,6 +32,9 @@ fn rim_by_veraison(plan: &BootPlan, hash: RmiHashAlgorithm) -> [u8; 64] {
         num_bps: Some(2),
         num_wps: Some(2),
         hash_algo: Some(hash),
+        sve_vl: plan.features.sve.map(|bits| bits as u16),
+        pmu: Some(plan.features.pmu),
+        pmu_num_ctrs: plan.features.pmu.then_some(6),
         ..RealmParams::default()
     };
     let mut realm = cca_realm_measurements::Realm::new();
@@ -59,6 +62,22 @@ fn cca_realm_measurements_computes_the_same_rim() {
             let plan = BootPlan::new(&guest).unwrap();
             let expected = rim_by_veraison(&plan, theirs);
             assert_eq!(plan.rim().unwrap().digest(), &expected[..size], "{mebibytes} MiB");
+        }
+    }
+}
+
+#[test]
+fn cca_realm_measurements_agrees_on_sve_and_the_pmu_and_each_changes_the_rim() {
+    let kernel = kernel();
+    let guest = guest(&kernel, HashAlgorithm::Sha256);
+    let mut rims = Vec::new();
+    for sve in [None, Some(128), Some(384), Some(2048)] {
+        for pmu in [false, true] {
+            let plan = BootPlan::with_features(&guest, CpuFeatures { sve, pmu }).unwrap();
+            let expected = rim_by_veraison(&plan, RmiHashAlgorithm::RmiHashSha256);
+            assert_eq!(plan.rim().unwrap().digest(), &expected[..32], "{:?}", plan.features);
+            assert!(!rims.contains(&expected), "{:?}", plan.features);
+            rims.push(expected);
         }
     }
 }

@@ -77,7 +77,7 @@ impl Machine {
         let kernel = Kernel::unpack(read(&options.kernel, MAX_KERNEL_SIZE)?)
             .with_context(|| options.kernel.display().to_string())?;
         let initrd = options.initrd.as_ref().map(|path| read(path, options.memory)).transpose()?;
-        let plan = BootPlan::new(&Guest {
+        let guest = Guest {
             kernel: &kernel,
             initrd: initrd.as_deref(),
             append: &options.append,
@@ -85,7 +85,8 @@ impl Machine {
             memory: options.memory,
             devices: options.devices(),
             realm: options.realm,
-        })?;
+        };
+        let plan = BootPlan::with_features(&guest, options.features)?;
         let memory = memory::map(&plan.ram)?;
         let (vm, vcpus) = Vm::build(&plan, memory)?;
         let mut machine = Self { vm, memory, bus: Bus::default(), endings };

@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 
 use lexopt::prelude::*;
-use redoubt_layout::{Devices, HashAlgorithm, Realm};
+use redoubt_layout::{CpuFeatures, Devices, HashAlgorithm, Realm};
 
 /// What the command line asks for.
 #[derive(Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Options {
     pub append: String,
     /// The number of vCPUs.
     pub cpus: u32,
+    /// What each vCPU has.
+    pub features: CpuFeatures,
     /// The size of RAM, in bytes.
     pub memory: u64,
     /// `None` for an ordinary VM.
@@ -49,6 +51,8 @@ impl Options {
                 Long("initrd") => options.initrd = Some(parser.value()?.into()),
                 Long("append") => options.append = parser.value()?.string()?,
                 Long("cpus") => cpus = Some(parser.value()?.parse()?),
+                Long("sve") => options.features.sve = Some(parser.value()?.parse()?),
+                Long("pmu") => options.features.pmu = true,
                 Long("memory") => memory = Some(parser.value()?.parse()?),
                 Long("realm") => is_realm = true,
                 Long("hash") => hash = Some(parser.value()?.parse_with(parse_hash)?),

@@ -5,6 +5,7 @@
 mod attestation;
 mod channel;
 mod command;
+mod cpu_features;
 mod devices;
 mod ending;
 mod guest_driver;

@@ -87,15 +87,15 @@ impl PreparedGuest {
         owner: &Owner,
         console: Option<PipeWriter>,
     ) -> Result<Guest> {
-        let Self { mut spec, kernel, initrd, disks, ports, .. } = self;
+        let Self { mut spec, cpu, kernel, initrd, disks, ports, .. } = self;
         let attached = disks.into_iter().map(|disk| disk.attach(machine));
         let (disk_ids, disks): (_, Vec<_>) = attached.collect::<Result<_>>()?;
         spec.disks = disk_ids;
         if let Some(realm) = &mut spec.realm {
             realm.personalization = owner.personalization();
         }
-        let (lifeline, id) =
-            machine.request(|stream| host::start(stream, spec, kernel.image(), &initrd))?;
+        let (lifeline, id) = machine
+            .request(|stream| host::start_with(stream, spec, cpu, kernel.image(), &initrd))?;
 
         record.id = Some(id);
         let mebibytes = ((kernel.image().len() + initrd.len()) >> 20) as u32;

@@ -53,7 +53,7 @@ mod trust;
 mod wire;
 
 pub use redoubt_identity::{Anchor, Owner};
-pub use redoubt_layout::{HashAlgorithm, Rim};
+pub use redoubt_layout::{CpuFeatures, HashAlgorithm, Rim};
 
 pub use self::{
     additions::Addition,

@@ -4,9 +4,9 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use redoubt_layout::{
-    self as layout, BootPlan, Devices, HashAlgorithm, Kernel, MAX_KERNEL_SIZE, Rim,
+    self as layout, BootPlan, CpuFeatures, Devices, HashAlgorithm, Kernel, MAX_KERNEL_SIZE, Rim,
 };
-use redoubt_protocol::host::{self, GuestSpec, RealmSpec};
+use redoubt_protocol::host::{self, CpuSpec, GuestSpec, RealmSpec};
 
 use crate::{
     Addition, Forward, Images, Needs, Size, additions, disk::Disk, forward::Port, input,
@@ -28,6 +28,8 @@ pub struct GuestOptions {
     pub hash: HashAlgorithm,
     /// How many CPUs it has.
     pub cpus: u32,
+    /// The optional parts of those.
+    pub features: CpuFeatures,
     /// The size of its RAM.
     pub memory: Size,
     /// Another kernel in place of ours.
@@ -51,6 +53,7 @@ impl Default for GuestOptions {
             realm: true,
             hash: HashAlgorithm::Sha256,
             cpus: 1,
+            features: CpuFeatures::default(),
             memory: Size::from_mib(256),
             kernel: None,
             initrd: None,
@@ -73,6 +76,7 @@ impl GuestOptions {
 /// A guest whose files are read and checked, whose disks are locked and whose ports are bound.
 pub struct PreparedGuest {
     pub(crate) spec: GuestSpec,
+    pub(crate) cpu: CpuSpec,
     pub(crate) kernel: Kernel,
     pub(crate) initrd: Vec<u8>,
     pub(crate) rim: Option<Rim>,
@@ -132,8 +136,10 @@ impl PreparedGuest {
             }),
         };
 
+        let cpu = CpuSpec { sve: options.features.sve, pmu: options.features.pmu };
         let (disks, forwards, ports) = (Vec::new(), options.forwards.clone(), Vec::new());
-        let mut this = Self { spec, kernel, initrd, rim: None, has_agent, disks, forwards, ports };
+        let mut this =
+            Self { spec, cpu, kernel, initrd, rim: None, has_agent, disks, forwards, ports };
         this.plan(options)?;
         if !options.additions.is_empty() {
             let archive = additions::pack(&options.additions, &this.initrd, this.room_for_files())?;
@@ -164,7 +170,7 @@ impl PreparedGuest {
     /// The plan that the VMM will make of this guest.
     fn plan(&self, options: &GuestOptions) -> Result<BootPlan<'_>> {
         let spec = &self.spec;
-        Ok(BootPlan::new(&layout::Guest {
+        let guest = layout::Guest {
             kernel: &self.kernel,
             initrd: Some(&self.initrd),
             append: &spec.append,
@@ -180,7 +186,8 @@ impl PreparedGuest {
                 hash: options.hash,
                 personalization: realm.personalization,
             }),
-        })?)
+        };
+        Ok(BootPlan::with_features(&guest, options.features)?)
     }
 
     /// The root file system may fill half of what is free while the initrd is still in memory. So

@@ -9,8 +9,8 @@ use clap::{
 };
 use redoubt_identity::{Owner, Vendor};
 use redoubt_launcher::{
-    Addition, Forward, GuestOptions, GuestRecord, HashAlgorithm, MachineFolder, MachineOptions,
-    Size,
+    Addition, CpuFeatures, Forward, GuestOptions, GuestRecord, HashAlgorithm, MachineFolder,
+    MachineOptions, Size,
 };
 
 use crate::{demo::Demo, verify::Verify};
@@ -20,7 +20,8 @@ Exit status: the command's own; 124 after a time-out; 125 if Redoubt fails or re
 126 or 127 if the command cannot be run or found.";
 
 /// Options that only a guest has.
-const GUEST_ONLY: [&str; 7] = ["normal", "hash", "disk", "forward", "kernel", "initrd", "append"];
+const GUEST_ONLY: [&str; 9] =
+    ["normal", "hash", "sve", "pmu", "disk", "forward", "kernel", "initrd", "append"];
 
 /// Runs Linux guests in Arm CCA realms, on an emulated machine.
 #[derive(Debug, Parser)]
@@ -135,11 +136,7 @@ pub struct Run {
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_hyphen_values = true)]
     pub timeout: Option<Duration>,
     #[command(flatten)]
-    pub guest: GuestArgs,
-    #[command(flatten)]
-    pub hardware: HardwareArgs,
-    #[command(flatten)]
-    pub identity: IdentityArgs,
+    pub boot: BootArgs,
 }
 
 #[derive(Debug, Args)]
@@ -153,9 +150,17 @@ pub struct Start {
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_hyphen_values = true)]
     pub timeout: Option<Duration>,
     #[command(flatten)]
+    pub boot: BootArgs,
+}
+
+/// What to boot, on what, and for whom.
+#[derive(Debug, Args)]
+#[command(about = None, long_about = None)]
+pub struct BootArgs {
+    #[command(flatten)]
     pub guest: GuestArgs,
     #[command(flatten)]
-    pub hardware: HardwareArgs,
+    hardware: HardwareArgs,
     #[command(flatten)]
     pub identity: IdentityArgs,
 }
@@ -224,6 +229,12 @@ pub struct GuestArgs {
     /// The guest's CPUs, 1 to 8 [default: 1]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     cpus: Option<u32>,
+    /// Give the guest SVE, with vectors of up to this length: 128, 256, 384 and so on to 2048
+    #[arg(long, value_name = "BITS", allow_hyphen_values = true)]
+    sve: Option<u32>,
+    /// Give the guest performance counters, for perf events
+    #[arg(long)]
+    pmu: bool,
     /// The guest's memory, such as 512M or 1.5G [default: 256M]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     memory: Option<Size>,
@@ -255,6 +266,7 @@ impl GuestArgs {
             realm: !self.normal,
             hash: self.hash.unwrap_or(default.hash),
             cpus: self.cpus.unwrap_or(default.cpus),
+            features: CpuFeatures { sve: self.sve, pmu: self.pmu },
             memory: self.memory.unwrap_or(default.memory),
             kernel: self.kernel.clone(),
             initrd: self.initrd.clone(),
@@ -268,7 +280,7 @@ impl GuestArgs {
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Machine")]
-pub struct HardwareArgs {
+struct HardwareArgs {
     /// The machine's CPUs, 1 to 8 [default: what suits the guest]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     host_cpus: Option<u32>,
@@ -286,23 +298,22 @@ pub struct HardwareArgs {
     icount: bool,
 }
 
-impl HardwareArgs {
-    pub fn options(&self, identity: &IdentityArgs) -> MachineOptions {
+impl BootArgs {
+    pub fn machine_options(&self) -> MachineOptions {
+        let hardware = &self.hardware;
         MachineOptions {
-            qemu: self.qemu.clone(),
-            firmware: self.firmware.clone(),
-            vendor: identity.vendor.clone(),
-            cpus: self.host_cpus,
-            memory: self.host_memory,
-            icount: self.icount,
+            qemu: hardware.qemu.clone(),
+            firmware: hardware.firmware.clone(),
+            vendor: self.identity.vendor.clone(),
+            cpus: hardware.host_cpus,
+            memory: hardware.host_memory,
+            icount: hardware.icount,
         }
     }
-}
 
-impl Run {
     /// With no guest to size, `--cpus` and `--memory` size the machine.
     pub fn guestless_options(&self) -> Result<MachineOptions> {
-        let options = self.hardware.options(&self.identity);
+        let options = self.machine_options();
         Ok(MachineOptions {
             cpus: either("cpus", self.guest.cpus, options.cpus)?,
             memory: either("memory", self.guest.memory, options.memory)?,
@@ -365,7 +376,7 @@ mod tests {
         for line in ["--cpus 2 -- ls --normal -- x", "--cpus 2 ls --normal -- x"] {
             let run = run(line);
             assert_eq!(run.command, ["ls", "--normal", "--", "x"]);
-            assert!(run.guest.options().realm);
+            assert!(run.boot.guest.options().realm);
         }
         assert_eq!(parse("run --nromal").unwrap_err(), ErrorKind::UnknownArgument);
     }
@@ -382,6 +393,8 @@ mod tests {
         for line in [
             "--on-host --disk d",
             "--on-host --normal",
+            "--on-host --sve 256",
+            "--payload p --pmu",
             "--payload p -- ls",
             "--payload p --kernel k",
         ] {
@@ -391,9 +404,10 @@ mod tests {
 
     #[test]
     fn without_a_guest_either_spelling_sizes_the_machine() {
-        let options = run("--payload p --cpus 4 --host-memory 1G").guestless_options().unwrap();
+        let options =
+            run("--payload p --cpus 4 --host-memory 1G").boot.guestless_options().unwrap();
         assert_eq!((options.cpus, options.memory), (Some(4), Some(Size::from_mib(1024))));
-        assert!(run("--payload p --cpus 4 --host-cpus 2").guestless_options().is_err());
+        assert!(run("--payload p --cpus 4 --host-cpus 2").boot.guestless_options().is_err());
     }
 
     #[test]

@@ -19,12 +19,12 @@ const HEADINGS: [&str; 6] = ["NAME", "KIND", "CPUS", "MEMORY", "UP", "PORTS"];
 pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
     let guest = keeper.release_after(scope, || {
         let images = Images::from_env()?;
-        let prepared = PreparedGuest::new(&args.guest.options(), &images)?;
-        let owner = args.identity.owner()?;
-        let (folder, options) = (args.machine.path()?, args.hardware.options(&args.identity));
+        let prepared = PreparedGuest::new(&args.boot.guest.options(), &images)?;
+        let owner = args.boot.identity.owner()?;
+        let (folder, options) = (args.machine.path()?, args.boot.machine_options());
         let machine = run::get_machine(scope, Some(&folder), &options, prepared.needs(), &images)?;
         let guest = run::start_guest(scope, prepared, &machine, &args.name, &owner, None)?;
-        session::warn_if_unattested(match args.guest.initrd {
+        session::warn_if_unattested(match args.boot.guest.initrd {
             Some(_) => Some(Unattested::OwnInitrd),
             None => guest.connect_agent()?.unattested(),
         })?;

@@ -25,7 +25,7 @@ pub fn run(scope: &Scope, args: &Run) -> Result<u8> {
 }
 
 fn run_payload(scope: &Scope, args: &Run, images: &Images, payload: &Path) -> Result<u8> {
-    let options = args.guestless_options()?;
+    let options = args.boot.guestless_options()?;
     let folder = args.machine.as_deref().map(MachineFolder::create).transpose()?;
     let hardware = options.hardware_of(folder.as_ref(), Needs::default(), images)?;
     let claim = |folder: MachineFolder| {
@@ -46,23 +46,23 @@ fn run_payload(scope: &Scope, args: &Run, images: &Images, payload: &Path) -> Re
 }
 
 fn run_on_host(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
-    let options = args.guestless_options()?;
+    let options = args.boot.guestless_options()?;
     let machine = get_machine(scope, args.machine.as_deref(), &options, Needs::default(), images)?;
-    machine.add(&args.guest.add, images)?;
+    machine.add(&args.boot.guest.add, images)?;
     session::run_command(scope, machine.connect_agent()?, &args.command, |error| {
         machine.explain(error)
     })
 }
 
 fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
-    let has_agent = args.guest.initrd.is_none();
+    let has_agent = args.boot.guest.initrd.is_none();
     ensure!(
         has_agent || args.command.is_empty(),
         "with --initrd the guest has no agent, so it cannot be given a command"
     );
-    let prepared = PreparedGuest::new(&args.guest.options(), images)?;
-    let owner = args.identity.owner()?;
-    let options = args.hardware.options(&args.identity);
+    let prepared = PreparedGuest::new(&args.boot.guest.options(), images)?;
+    let owner = args.boot.identity.owner()?;
+    let options = args.boot.machine_options();
     let machine = get_machine(scope, args.machine.as_deref(), &options, prepared.needs(), images)?;
     let name = format!("run-{}", process::id());
 

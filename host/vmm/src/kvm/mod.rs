@@ -1,5 +1,6 @@
 //! Building the guest in KVM, from its boot plan.
 
+mod features;
 mod gic;
 mod realm;
 mod vcpu;
@@ -16,6 +17,8 @@ pub use self::vcpu::Vcpu;
 use crate::memory::Memory;
 use crate::virtio::Transport;
 
+const NO_MEMORY: &str = "the host has no memory left for the guest";
+
 pub struct Vm(VmFd);
 
 impl Vm {
@@ -28,6 +31,9 @@ impl Vm {
         add_ram(&vm, plan, memory).context("cannot give the guest its memory")?;
         let vcpus = Vcpu::create_all(&vm, plan).context("cannot create the guest's CPUs")?;
         gic::create(&vm).context("cannot create the guest's interrupt controller")?;
+        if plan.features.pmu {
+            vcpus.iter().try_for_each(Vcpu::start_pmu).context("cannot give the guest a PMU")?;
+        }
         match &plan.realm {
             Some(parameters) => realm::build(&vm, parameters, plan)?,
             None => {
@@ -63,11 +69,9 @@ fn add_ram(vm: &VmFd, plan: &BootPlan, memory: Memory) -> Result<()> {
     let size = plan.ram.end - plan.ram.start;
     let mapping = memory.get_slice(GuestAddress(plan.ram.start), size.try_into()?)?;
     let start = mapping.ptr_guard_mut().as_ptr();
-    // Huge pages spare an ordinary VM most of its faults. A realm shares too little to gain.
-    if plan.realm.is_none() {
-        // SAFETY: the range is one mapping, and this advice changes no content. It may be refused.
-        unsafe { libc::madvise(start.cast(), mapping.len(), libc::MADV_HUGEPAGE) };
-    }
+    // Huge pages spare the guest most of its faults.
+    // SAFETY: the range is one mapping, and this advice changes no content. It may be refused.
+    unsafe { libc::madvise(start.cast(), mapping.len(), libc::MADV_HUGEPAGE) };
     let region = kvm_userspace_memory_region {
         guest_phys_addr: plan.ram.start,
         memory_size: size,

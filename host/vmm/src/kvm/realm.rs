@@ -2,13 +2,15 @@
 
 use std::io;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use kvm_bindings::KVMIO;
 use kvm_ioctls::{Kvm, VmFd};
 use redoubt_layout::map::{GRANULE_SIZE, IPA_BITS};
 use redoubt_layout::{BootPlan, Realm, Segment};
 use vmm_sys_util::ioctl::{ioctl, ioctl_with_ref};
 use vmm_sys_util::{ioctl_io_nr, ioctl_iow_nr};
+
+use super::NO_MEMORY;
 
 const KVM_CAP_ARM_REALM: u64 = 4096;
 const KVM_VM_TYPE_ARM_REALM: u64 = 1 << 30;
@@ -56,7 +58,7 @@ pub fn vm_type(kvm: &Kvm) -> Result<u64> {
 
 /// Creates, loads and activates the realm. These steps, in this order, make its measurement.
 pub fn build(vm: &VmFd, realm: &Realm, plan: &BootPlan) -> Result<()> {
-    create(vm, realm).context("cannot create the realm")?;
+    create(vm, realm).map_err(explain_refusal).context("cannot create the realm")?;
     init_ram(vm, plan).context("cannot give the realm its memory")?;
     for segment in &plan.segments {
         load_segment(vm, segment).context("cannot load the realm")?;
@@ -76,6 +78,15 @@ fn create(vm: &VmFd, realm: &Realm) -> io::Result<()> {
     };
     // SAFETY: the request has this ioctl's type, and the kernel only reads it.
     check(unsafe { ioctl_with_ref(vm, KVM_ARM_REALM_CREATE(), &request) })
+}
+
+fn explain_refusal(error: io::Error) -> anyhow::Error {
+    match error.kind() {
+        io::ErrorKind::InvalidInput => anyhow!(
+            "the monitor does not offer its hash algorithm, SVE vector length or PMU counters"
+        ),
+        _ => error.into(),
+    }
 }
 
 fn init_ram(vm: &VmFd, plan: &BootPlan) -> io::Result<()> {
@@ -112,5 +123,11 @@ fn load(vm: &VmFd, base: u64, granules: &[Granule]) -> io::Result<()> {
 }
 
 fn check(result: i32) -> io::Result<()> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    match (result < 0).then(io::Error::last_os_error) {
+        None => Ok(()),
+        Some(error) if error.kind() == io::ErrorKind::OutOfMemory => {
+            Err(io::Error::other(NO_MEMORY))
+        }
+        Some(error) => Err(error),
+    }
 }

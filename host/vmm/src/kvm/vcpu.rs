@@ -4,9 +4,10 @@ use std::mem::offset_of;
 
 use anyhow::{Context, Result, bail};
 use kvm_bindings::*;
-use kvm_ioctls::{Cap, VcpuExit, VcpuFd, VmFd};
+use kvm_ioctls::{VcpuExit, VcpuFd, VmFd};
 use redoubt_layout::BootPlan;
 
+use super::{NO_MEMORY, features};
 use crate::bus::Bus;
 use crate::ending::Ending;
 
@@ -17,16 +18,14 @@ impl Vcpu {
     pub fn create_all(vm: &VmFd, plan: &BootPlan) -> Result<Vec<Self>> {
         let mut init = kvm_vcpu_init::default();
         vm.get_preferred_target(&mut init)?;
-        init.features[0] |= 1 << KVM_ARM_VCPU_PSCI_0_2;
-        if vm.check_extension(Cap::ArmPtrAuthAddress) && vm.check_extension(Cap::ArmPtrAuthGeneric)
-        {
-            init.features[0] |=
-                1 << KVM_ARM_VCPU_PTRAUTH_ADDRESS | 1 << KVM_ARM_VCPU_PTRAUTH_GENERIC;
-        }
+        init.features[0] |= features::request(vm, plan.features)?;
         let mut vcpus = Vec::new();
         for id in 0..plan.cpus {
             let vcpu = Self(vm.create_vcpu(id.into())?);
             vcpu.0.vcpu_init(&init)?;
+            if let Some(bits) = plan.features.sve {
+                features::limit_vectors(&vcpu.0, bits)?;
+            }
             if id == 0 {
                 vcpu.set_register(offset_of!(kvm_regs, regs.pc), plan.entry.pc)?;
                 vcpu.set_register(offset_of!(kvm_regs, regs.regs), plan.entry.x0)?;
@@ -35,6 +34,11 @@ impl Vcpu {
             vcpus.push(vcpu);
         }
         Ok(vcpus)
+    }
+
+    /// The interrupt controller must exist.
+    pub fn start_pmu(&self) -> Result<()> {
+        features::start_pmu(&self.0)
     }
 
     /// KVM names a core register by its offset in `kvm_regs`, in 32-bit words.
@@ -61,7 +65,7 @@ impl Vcpu {
                 Ok(exit) => bail!("the guest stopped for an unexpected reason: {exit:?}"),
                 Err(error) => match error.errno() {
                     libc::EINTR | libc::EAGAIN => {}
-                    libc::ENOMEM => bail!("the host has no memory left for the guest"),
+                    libc::ENOMEM => bail!(NO_MEMORY),
                     libc::ENOSYS => {
                         bail!("the guest accessed a device in a way that cannot be emulated")
                     }

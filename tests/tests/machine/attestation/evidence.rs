@@ -10,7 +10,7 @@ use crate::sandbox::{Outcome, Sandbox, noise};
 /// Each realm's options and CPUs. Between them, RAM has blocks of all three sizes.
 const REALMS: [(&str, usize); 3] = [
     ("", 1),
-    ("--cpus 2 --memory 1029M --hash sha512", 2),
+    ("--cpus 2 --memory 1029M --hash sha512 --sve 384 --pmu", 2),
     ("--cpus 3 --memory 97M --add file --append word --disk disk", 3),
 ];
 const TOKENS_PER_CPU: usize = 3;
