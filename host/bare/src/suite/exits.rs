@@ -18,7 +18,6 @@ const DEVICE: Ipa = Ipa(UNPROTECTED.0 + 0x1234_5678);
 const AT_DEVICE: u64 = translation_fault(class::LOWER_DATA_ABORT, 0);
 
 // Fields of a data abort's syndrome.
-const IL: u64 = 1 << 25;
 const ISV: u64 = 1 << 24;
 const SF: u64 = 1 << 15;
 const WNR: u64 = 1 << 6;
@@ -102,20 +101,23 @@ pub fn a_store_to_a_read_only_shared_page_can_be_emulated() {
     assert_emulatable(&exit, permission_fault | size(8) | SF | WNR, UNPROTECTED + 8, VALUE);
     assert_eq!(rec.with(EnterFlags::EMULATED_MMIO).finish(job), Ok(()));
     let (_, exit) = rec.until_exit(|| attempt!("stp x0, x0, [x1]", VALUE, UNPROTECTED.0));
-    assert_abort(&exit, permission_fault | IL, UNPROTECTED);
+    assert_abort(&exit, permission_fault, UNPROTECTED);
     assert!(holds_pattern(page.0, 1));
 }
 
+/// Not even the length of the instruction, on which Arm's compliance suite insists.
 pub fn an_access_that_cannot_be_emulated_shows_no_details() {
     let (_, mut rec) = Realm::running();
     for access in [
         at_device!("ldp x0, x2, [x1]"),
         at_device!("stp x0, x0, [x1]"),
         at_device!("ldxr x0, [x1]"),
+        at_device!("ldr x0, [x1], #0"),
+        at_device!(".arch_extension lse\n ldadd x0, x0, [x1]"),
         at_device!(".arch_extension fp\n str d0, [x1]"),
     ] {
         let (job, exit) = rec.until_exit(access);
-        assert_abort(&exit, AT_DEVICE | IL, DEVICE);
+        assert_abort(&exit, AT_DEVICE, DEVICE);
         let outcome = rec.with(EnterFlags::INJECT_SEA).finish(job);
         assert_external_abort(outcome, class::DATA_ABORT, DEVICE);
     }

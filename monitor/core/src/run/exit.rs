@@ -11,7 +11,7 @@ use redoubt_hal::vcpu::{FaultAddress, Vcpu};
 use zerocopy::FromZeros;
 
 use super::syndrome::Syndrome;
-use super::syndrome::field::{AET, CRM, CRN, EA, EC, FNV, FSC, IDS, IL, ISV, OP0, OP1, OP2};
+use super::syndrome::field::{AET, CRM, CRN, EA, EC, FNV, FSC, IDS, ISV, OP0, OP1, OP2};
 use super::syndrome::field::{SAS, SET, SF, TI, WNR};
 use crate::rec::{Pending, PendingKind, RipasChange};
 
@@ -85,13 +85,10 @@ impl Exit {
                 out.gprs[0] = *value;
                 ExitReason::Sync
             }
-            Self::Missing(fault) | Self::MissingForHostCall(fault) => {
+            // A4.3.4.3 adds IL for an unprotected address, where it is always 1. Arm's compliance
+            // suite requires 0, as Arm's own RMM gives.
+            Self::Missing(fault) | Self::MissingForHostCall(fault) | Self::Unprotected(fault) => {
                 out.esr = fault.syndrome.0 & ABORT;
-                out.hpfar = fault.address.hpfar;
-                ExitReason::Sync
-            }
-            Self::Unprotected(fault) => {
-                out.esr = fault.syndrome.0 & (ABORT | IL);
                 out.hpfar = fault.address.hpfar;
                 ExitReason::Sync
             }
