@@ -6,13 +6,13 @@
 use alloc::vec::Vec;
 
 use redoubt_abi::call::Status;
-use redoubt_abi::rmi::{self, Client, ERROR_INPUT};
+use redoubt_abi::rmi::{self, Client, ERROR_INPUT, RecFlags};
 use redoubt_abi::{Ipa, Pa, psci, smccc};
 
-use super::{Kind, OK, Scene, pattern};
+use super::{Kind, OK, Scene, conditions, is_wiped, pattern};
 use crate::arch::{Gprs, Smc, smc};
 use crate::fault::load;
-use crate::memory::{PAGE, POOL};
+use crate::memory::{PAGE, POOL, read64};
 use crate::realm::{Entry, FREE, Realm, UNPROTECTED, WIDTH, span};
 use crate::{console, platform};
 
@@ -28,9 +28,26 @@ pub struct Command<'a> {
 /// What the host can find out about a granule.
 #[derive(Debug, PartialEq)]
 enum Seen {
-    Readable(u64),
-    Delegated,
+    Readable { checksum: u64 },
+    Delegated { comes_back_wiped: bool },
     InUse,
+}
+
+impl Seen {
+    fn in_granule(granule: Pa) -> Self {
+        if load(granule.0).is_ok() {
+            let words = (granule.0..granule.0 + PAGE).step_by(8).map(read64);
+            return Self::Readable {
+                checksum: words.fold(0, |sum, word| sum.rotate_left(1) ^ word),
+            };
+        }
+        if Smc.granule_undelegate(granule).status != OK {
+            return Self::InUse;
+        }
+        let comes_back_wiped = is_wiped(granule.0);
+        Smc.granule_delegate(granule).ok().unwrap();
+        Self::Delegated { comes_back_wiped }
+    }
 }
 
 impl<'a> Command<'a> {
@@ -76,6 +93,21 @@ impl<'a> Command<'a> {
             );
         }
         assert_eq!(self.observe(), before, "{condition}: {arguments:x?} had an effect");
+        conditions::note(self.function(), condition);
+    }
+
+    /// Checks that the call has this fault, and returns it for rows that add a second one, which
+    /// the specification puts first.
+    #[track_caller]
+    pub fn already_failing(self, condition: &str, status: Status) -> Self {
+        assert_eq!(Status(self.call()[0]), status, "{condition}: {:x?}", &self.gprs[1..6]);
+        self
+    }
+
+    /// Checks that the rows so far have named each of the command's conditions.
+    #[track_caller]
+    pub fn has_no_other_condition(&self) {
+        conditions::assert_all_provoked(self.function());
     }
 
     /// Checks that each of the `values` in register `x` gives `RMI_ERROR_INPUT`.
@@ -95,6 +127,16 @@ impl<'a> Command<'a> {
         self.rejects(state, x, &self.other_than(kind));
     }
 
+    /// Checks that no granule can stand for two of the arguments in these `registers`.
+    #[track_caller]
+    pub fn needs_distinct_granules(&self, registers: &[usize]) {
+        for &x in registers {
+            for &other in registers.iter().filter(|&&other| other != x) {
+                self.rejects("one granule in two arguments", x, &[self.gprs[other]]);
+            }
+        }
+    }
+
     /// The conditions of a realm descriptor in X1.
     #[track_caller]
     pub fn needs_rd(&self) {
@@ -104,13 +146,20 @@ impl<'a> Command<'a> {
     /// The condition that the realm in X1 is neither active nor turned off.
     #[track_caller]
     pub fn needs_new_realm(&self) {
-        let (active, (off, mut rec)) = (Realm::new(), Realm::running());
-        Smc.realm_activate(active.rd).ok().unwrap();
-        _ = rec.until_exit(|| smc(psci::SYSTEM_OFF, []));
-        for realm in [active, off] {
-            realm.add_tables(Scene::VACANT, 3);
+        for realm in Self::realms_that_are_not_new() {
             self.with(1, realm.rd.0).fails("realm_state", rmi::ERROR_REALM);
         }
+    }
+
+    /// An active realm and one that is off. Like a scene's, each has one REC and a vacant entry.
+    pub fn realms_that_are_not_new() -> [Realm; 2] {
+        let (mut active, (off, mut rec)) = (Realm::new(), Realm::running());
+        active.add_rec(RecFlags::empty());
+        Smc.realm_activate(active.rd).ok().unwrap();
+        _ = rec.until_exit(|| smc(psci::SYSTEM_OFF, []));
+        let realms = [active, off];
+        realms.iter().for_each(|realm| realm.add_tables(Scene::VACANT, 3));
+        realms
     }
 
     /// The conditions of a protected page's address in register `x`.
@@ -127,6 +176,8 @@ impl<'a> Command<'a> {
         let beyond = [1 << WIDTH, 1 << 63].map(|bit| self.gprs[x] | bit);
         self.rejects("ipa_bound", x, &beyond);
         self.rejects("ipa_bound", x, &[1 << WIDTH, span(0).wrapping_neg()]);
+        // Where the end of a page or a block wraps round to zero.
+        self.rejects("ipa_bound", x, &[2, 3].map(|level| span(level).wrapping_neg()));
     }
 
     /// The condition on the level in register `x`: no table has it, or it is `also_bad`.
@@ -163,10 +214,14 @@ impl<'a> Command<'a> {
         assert!(found == expected, "the valid call gave {found:x?}, not {expected:x?}");
     }
 
+    fn function(&self) -> u32 {
+        self.gprs[0] as u32 & !smccc::SVE_HINT
+    }
+
     #[track_caller]
     fn call(&self) -> Gprs {
         let after = with_gprs!("smc #0", self.gprs);
-        let has_x4 = self.gprs[0] as u32 & !smccc::SVE_HINT == rmi::RTT_READ_ENTRY;
+        let has_x4 = self.function() == rmi::RTT_READ_ENTRY;
         for (x, (old, new)) in
             self.gprs.iter().zip(&after).enumerate().skip(4 + usize::from(has_x4))
         {
@@ -176,11 +231,7 @@ impl<'a> Command<'a> {
     }
 
     fn observe(&self) -> (Vec<Seen>, Vec<Entry>) {
-        let granules = self.watched.iter().map(|&granule| match load(granule.0) {
-            Ok(word) => Seen::Readable(word),
-            Err(_) if Smc.granule_undelegate(granule).status != OK => Seen::InUse,
-            Err(_) => Smc.granule_delegate(granule).ok().map(|()| Seen::Delegated).unwrap(),
-        });
+        let granules = self.watched.iter().map(|&granule| Seen::in_granule(granule));
         let fixed = [FREE.0, Scene::ASSIGNED.0, UNPROTECTED.0, Scene::SHARED.0];
         let named = self.gprs[2..5].iter().copied().filter(|&ipa| ipa < 2 * UNPROTECTED.0);
         let entries = fixed.into_iter().chain(named).map(|ipa| self.scene.realm.entry(Ipa(ipa)));

@@ -1,6 +1,7 @@
 //! What several tests check, and the situations that they check it in.
 
 mod command;
+pub mod conditions;
 pub mod feature;
 pub mod flavour;
 pub mod registers;

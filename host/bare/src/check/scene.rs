@@ -3,9 +3,11 @@
 use alloc::vec::Vec;
 
 use redoubt_abi::rmi::{DataFlags, RecFlags};
+use redoubt_abi::rsi::Client;
 use redoubt_abi::{Ipa, Pa};
 
 use super::patterned_page;
+use crate::arch::Smc;
 use crate::memory::{BLOCK, GIB, PAGE, delegated};
 use crate::realm::{FREE, READ_WRITE, Realm, UNPROTECTED, span};
 use crate::rec::Rec;
@@ -59,5 +61,22 @@ impl Scene {
         ]);
         specimens.extend(rec.aux.iter().map(|&aux| (Kind::RecAux, aux)));
         Self { realm, rec, data, specimens }
+    }
+
+    /// Checks that the refused calls have left no trace in the RIM: it is that of a scene which
+    /// has seen only the `valid` call.
+    #[track_caller]
+    pub fn assert_rim_is_only_of(self, valid: impl FnOnce(&mut Realm)) {
+        let mut twin = Self::new();
+        valid(&mut twin.realm);
+        let rim = self.rim();
+        assert_eq!(rim, twin.rim(), "a refused call was measured");
+        assert_ne!(rim, Self::new().rim(), "the valid call was not measured");
+    }
+
+    fn rim(mut self) -> [u64; 8] {
+        self.realm.load_and_activate();
+        self.rec.boot();
+        self.rec.call(|| Smc.measurement_read(0)).ok().unwrap()
     }
 }

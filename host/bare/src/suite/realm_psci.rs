@@ -6,7 +6,7 @@ use redoubt_abi::smccc::{SMC64, SVE_HINT};
 use redoubt_abi::{Pa, psci, rsi, smccc};
 
 use crate::arch::{Gprs, Smc, cpu, status};
-use crate::check::{OK, assert_exit, during, linger, pattern, reclaim};
+use crate::check::{OK, assert_exit, conditions, during, linger, pattern, reclaim};
 use crate::cpus::Cpus;
 use crate::guest::entry;
 use crate::realm::{Realm, UNPROTECTED, WIDTH};
@@ -65,7 +65,10 @@ fn ask<const N: usize>(
 
 pub fn version_and_features_are_answered_without_an_exit() {
     let (_, mut rec) = Realm::running();
-    assert_eq!(rec.call(|| status(psci::VERSION, [])), Status(0x1_0001));
+    for hint in [0, SVE_HINT] {
+        assert_eq!(rec.call(move || status(psci::VERSION | hint, [])), Status(0x1_0001));
+        assert_eq!(rec.call(move || status(psci::FEATURES | hint, [psci::CPU_OFF.into()])), OK);
+    }
     assert!(rec.call(|| status(smccc::VERSION, [])).0 >= 0x1_0001);
     let mut offered = |function: u32| rec.call(move || status(psci::FEATURES, [function.into()]));
     for function in [psci::CPU_SUSPEND, psci::CPU_ON, psci::AFFINITY_INFO] {
@@ -84,16 +87,27 @@ pub fn version_and_features_are_answered_without_an_exit() {
 /// MPIDRs of no REC of [`two_recs`]. Some name the second if they are cut short.
 const UNUSED: [u64; 7] = [2, 0x11, 1 << 8 | 1, 1 << 16 | 1, 1 << 32 | 1, 1 << 40 | 1, u64::MAX];
 
+/// Checks that a call is refused with no exit, with and without the SVE hint.
+#[track_caller]
+fn assert_refused(rec: &mut Rec, condition: &str, function: u32, x: [u64; 2], expected: Status) {
+    for function in [function, function | SVE_HINT] {
+        assert_eq!(rec.call(move || status(function, x)), expected, "{condition}: {x:x?}");
+    }
+    conditions::note(function, condition);
+}
+
 pub fn cpu_on_failure_conditions() {
     let (_, mut first, mut second) = two_recs();
-    let mut refusal = |target, at| first.call(move || status(psci::CPU_ON, [target, at, 0]));
+    let mut fails =
+        |condition, x, status| assert_refused(&mut first, condition, psci::CPU_ON, x, status);
     for address in [UNPROTECTED.0, entry() | 1 << WIDTH, u64::MAX - 3] {
-        assert_eq!(refusal(1, address), psci::INVALID_ADDRESS, "entry");
+        fails("entry", [1, address], psci::INVALID_ADDRESS);
     }
     for target in UNUSED {
-        assert_eq!(refusal(target, entry()), psci::INVALID_PARAMETERS, "mpidr {target:#x}");
+        fails("mpidr", [target, entry()], psci::INVALID_PARAMETERS);
     }
-    assert_eq!(refusal(0, entry()), psci::ALREADY_ON, "runnable");
+    fails("runnable", [0, entry()], psci::ALREADY_ON);
+    conditions::assert_all_provoked(psci::CPU_ON);
     let target = second.granule;
     let mut start = |at, verdict| ask((&mut first, target), psci::CPU_ON, [1, at, 0], verdict);
     assert_eq!(start(entry(), psci::DENIED), psci::DENIED);
@@ -105,14 +119,13 @@ pub fn cpu_on_failure_conditions() {
 
 pub fn affinity_info_failure_conditions() {
     let (_, mut first, second) = two_recs();
-    let mut info = |target, level| first.call(move || status(psci::AFFINITY_INFO, [target, level]));
-    for level in [1, 3, u32::MAX.into()] {
-        assert_eq!(info(1, level), psci::INVALID_PARAMETERS, "target_bound");
-    }
-    for target in UNUSED {
-        assert_eq!(info(target, 0), psci::INVALID_PARAMETERS, "target_match {target:#x}");
-    }
-    assert_eq!(info(0, 0), psci::AFFINITY_ON);
+    let mut fails = |condition, x| {
+        assert_refused(&mut first, condition, psci::AFFINITY_INFO, x, psci::INVALID_PARAMETERS);
+    };
+    [1, 3, u32::MAX.into()].into_iter().for_each(|level| fails("target_bound", [1, level]));
+    UNUSED.into_iter().for_each(|target| fails("target_match", [target, 0]));
+    conditions::assert_all_provoked(psci::AFFINITY_INFO);
+    assert_eq!(first.call(|| status(psci::AFFINITY_INFO, [0, 0])), psci::AFFINITY_ON);
     let state = ask((&mut first, second.granule), psci::AFFINITY_INFO, [1, 0], OK);
     assert_eq!(state, psci::AFFINITY_OFF);
 }
@@ -121,9 +134,9 @@ pub fn a_rec_goes_on_and_off_and_starts_afresh_each_time() {
     let (_, mut first, mut second) = two_recs();
     let target = second.granule;
     for cpu_on in [psci::CPU_ON, psci::CPU_ON & !SMC64, psci::CPU_ON | SVE_HINT] {
-        let context = cpu_on.into();
+        let (context, hint) = (cpu_on.into(), cpu_on & SVE_HINT);
         assert_eq!(ask((&mut first, target), cpu_on, [1, entry(), context], OK), OK);
-        let mut state = || ask((&mut first, target), psci::AFFINITY_INFO, [1, 0], OK);
+        let mut state = || ask((&mut first, target), psci::AFFINITY_INFO | hint, [1, 0], OK);
         assert_eq!(state(), psci::AFFINITY_ON);
         let gprs = second.boot();
         assert_eq!((gprs[0], &gprs[1..]), (context, &[0; 30][..]));
@@ -135,7 +148,7 @@ pub fn a_rec_goes_on_and_off_and_starts_afresh_each_time() {
             found
         });
         assert_eq!(found, (1, 0, all_masked));
-        _ = exit_for(&mut second, psci::CPU_OFF, []);
+        _ = exit_for(&mut second, psci::CPU_OFF | hint, []);
         assert_eq!(second.try_enter().err(), Some(rmi::ERROR_REC));
         assert_eq!(state(), psci::AFFINITY_OFF);
     }
@@ -155,13 +168,15 @@ pub fn a_call_about_a_running_rec_can_be_completed(cpus: Cpus<2>) {
 
 pub fn cpu_suspend_exits_and_needs_no_completion() {
     let (_, mut first, second) = two_recs();
-    let job = exit_for(&mut first, psci::CPU_SUSPEND, [1 << 16, 0x1234, 0x5678]);
-    assert_eq!(Smc.psci_complete(first.granule, second.granule, 0).status, rmi::ERROR_INPUT);
-    assert_eq!(answer(&mut first, job), OK);
+    for hint in [0, SVE_HINT] {
+        let job = exit_for(&mut first, psci::CPU_SUSPEND | hint, [1 << 16, 0x1234, 0x5678]);
+        assert_eq!(Smc.psci_complete(first.granule, second.granule, 0).status, rmi::ERROR_INPUT);
+        assert_eq!(answer(&mut first, job), OK);
+    }
 }
 
 pub fn system_off_and_system_reset_end_the_whole_realm() {
-    for function in [psci::SYSTEM_OFF, psci::SYSTEM_RESET] {
+    for function in [psci::SYSTEM_OFF, psci::SYSTEM_RESET].map(|f| [f, f | SVE_HINT]).concat() {
         let mut realm = Realm::new();
         let mut other = realm.add_rec(RecFlags::RUNNABLE);
         let mut rec = realm.boot();

@@ -80,8 +80,10 @@ pub fn rtt_init_ripas_failure_conditions() {
         range(ipa, ipa + PAGE).fails("no_progress", error_rtt(level));
     }
     assert_ripas(&scene.realm, [Empty; 4]);
+    call.has_no_other_condition();
     call.succeeds([top]);
     assert_ripas(&scene.realm, [Empty, Ram, Ram, Empty]);
+    scene.assert_rim_is_only_of(|realm| realm.declare_ram(page(1), 2));
 }
 
 pub fn rtt_init_ripas_goes_as_far_as_one_table_allows() {
@@ -140,6 +142,8 @@ pub fn rtt_set_ripas_failure_conditions(cpus: Cpus<2>) {
     call.rejects("top_bound", 4, &[top + PAGE, PAGE.wrapping_neg()]);
     call.rejects("top_gran_align", 4, &[top - 1, base + 1]);
     assert_ripas(&scene.realm, [Empty; 4]);
+    call.needs_distinct_granules(&[1, 2]);
+    call.has_no_other_condition();
     call.succeeds([top]);
     call.fails("base_bound", ERROR_INPUT);
     assert_eq!(rec.finish(job).ok(), Ok((Ipa(top), ACCEPTED)));
@@ -216,6 +220,19 @@ pub fn a_destroyed_page_changes_only_with_the_realms_consent() {
         change(&realm, &mut rec, (page(0), page(4)), ripas, RipasFlags::CHANGE_DESTROYED);
         assert_ripas(&realm, [ripas; 4]);
     }
+}
+
+pub fn a_page_that_is_swapped_during_a_change_stays_destroyed() {
+    let mut realm = Realm::new();
+    realm.add_data(page(1), patterned_page(1), DataFlags::empty());
+    let mut rec = realm.boot();
+    let job = request(&mut rec, (page(0), page(3)), Ram, RipasFlags::empty());
+    assert_eq!(Smc.data_destroy(realm.rd, page(1)).status, OK);
+    realm.back(page(1));
+    let step = |base| Smc.rtt_set_ripas(realm.rd, rec.granule, base, page(3)).ok();
+    assert_eq!([step(page(0)), step(page(1))], [Ok(page(1)), Err(error_rtt(3))]);
+    assert_eq!(rec.finish(job).ok(), Ok((page(1), ACCEPTED)));
+    assert_ripas(&realm, [Ram, Destroyed, Empty]);
 }
 
 pub fn a_page_is_out_of_the_realms_reach_while_it_is_empty() {

@@ -1,13 +1,14 @@
 //! A realm's private pages.
 
-use redoubt_abi::rmi::{self, Client, DataFlags, Ripas, error_rtt};
+use redoubt_abi::rmi::{self, Client, DataFlags, RecFlags, Ripas, error_rtt};
+use redoubt_abi::{Ipa, rsi, ultra};
 
-use crate::arch::Smc;
+use crate::arch::{Smc, smc, status};
 use crate::check::{
-    Command, Kind, OK, Scene, assert_missing_page, holds_pattern, is_wiped, noise, patterned_page,
-    reclaim,
+    Command, Kind, OK, Scene, assert_abort, assert_missing_page, holds_pattern, is_wiped, noise,
+    patterned_page, reclaim, translation_fault,
 };
-use crate::fault::load;
+use crate::fault::{class, jump, load, store};
 use crate::memory::{self, BLOCK, GIB, PAGE, delegated};
 use crate::realm::{Entry, FREE, Realm, UNPROTECTED, span};
 
@@ -28,12 +29,16 @@ pub fn data_create_failure_conditions() {
     let arguments = [scene.realm.rd.0, data.0, Scene::VACANT.0, source.0, 1];
     let call = Command::new(&scene, rmi::DATA_CREATE, arguments);
     call.needs(4, Kind::Undelegated, ["src_align", "src_bound", "src_pas"]);
-    call.rejects("src_pas", 4, &[data.0]);
     check_data_and_ipa(&call, data.0);
     call.needs_new_realm();
+    call.needs_distinct_granules(&[1, 2, 4]);
+    call.has_no_other_condition();
     call.succeeds([]);
     assert_eq!(scene.realm.entry(Scene::VACANT), Entry::assigned(3, data, Ripas::Ram));
     assert!(holds_pattern(source.0, 1));
+    scene.assert_rim_is_only_of(|realm| {
+        realm.add_data(Scene::VACANT, source, DataFlags::MEASURE_CONTENT);
+    });
 }
 
 pub fn data_create_unknown_failure_conditions() {
@@ -41,6 +46,8 @@ pub fn data_create_unknown_failure_conditions() {
     let arguments = [scene.realm.rd.0, data.0, Scene::VACANT.0];
     let call = Command::new(&scene, rmi::DATA_CREATE_UNKNOWN, arguments);
     check_data_and_ipa(&call, data.0);
+    call.needs_distinct_granules(&[1, 2]);
+    call.has_no_other_condition();
     call.succeeds([]);
     assert_eq!(scene.realm.entry(Scene::VACANT), Entry::assigned(3, data, Ripas::Empty));
 }
@@ -54,6 +61,7 @@ pub fn data_destroy_failure_conditions() {
         call.with(2, ipa).fails_with("rtt_walk", error_rtt(level), [0, top, 0]);
     }
     call.with(2, Scene::VACANT.0).fails_with("rtte_state", error_rtt(3), [0, Scene::ASSIGNED.0, 0]);
+    call.has_no_other_condition();
     call.succeeds([scene.data.0, BLOCK]);
     assert_eq!(scene.realm.entry(Scene::ASSIGNED), Entry::unassigned(3, Ripas::Destroyed));
     reclaim([scene.data]);
@@ -118,4 +126,49 @@ pub fn the_host_cannot_swap_a_page_under_a_realm() {
     let other = realm.back(FREE);
     assert_eq!(realm.entry(FREE), Entry::assigned(3, other, Ripas::Destroyed));
     assert_missing_page(&rec.enter(), FREE);
+}
+
+pub fn a_swapped_page_serves_no_access_and_no_call_of_the_realm() {
+    let uses: [(u64, fn()); _] = [
+        (class::LOWER_DATA_ABORT, || _ = store(FREE.0, 1)),
+        (class::LOWER_INSTRUCTION_ABORT, || _ = jump(FREE.0)),
+        (class::LOWER_DATA_ABORT, || _ = smc(rsi::REALM_CONFIG, [FREE.0])),
+        (class::LOWER_DATA_ABORT, || _ = smc(rsi::HOST_CALL, [FREE.0])),
+        (class::LOWER_DATA_ABORT, || _ = smc(ultra::realm::SEALING_KEY, [0, FREE.0])),
+        (class::LOWER_DATA_ABORT, || {
+            smc(rsi::ATTESTATION_TOKEN_INIT, []);
+            smc(rsi::ATTESTATION_TOKEN_CONTINUE, [FREE.0, 0, PAGE]);
+        }),
+    ];
+    // The table that remembers the loss stays, or is folded or destroyed and then made again.
+    let table_commands = [None, Some(rmi::RTT_FOLD), Some(rmi::RTT_DESTROY)];
+    // Each use leaves its REC stuck, and only four RECs of a realm can run.
+    let rounds = uses.as_chunks::<3>().0.iter().flat_map(|uses| table_commands.map(|c| (uses, c)));
+    for (&uses, table_command) in rounds {
+        let mut realm = Realm::new();
+        let pages = if table_command == Some(rmi::RTT_FOLD) { 512 } else { 1 };
+        let ipas = || (0..pages).map(|index| FREE + index * PAGE);
+        realm.declare_ram(FREE, pages);
+        ipas().for_each(|ipa| _ = realm.back(ipa));
+        let recs = uses.map(|_| realm.add_rec(RecFlags::RUNNABLE));
+        realm.load_and_activate();
+        ipas().for_each(|ipa| assert_eq!(Smc.data_destroy(realm.rd, ipa).status, OK));
+        if let Some(function) = table_command {
+            assert_eq!(status(function, [realm.rd.0, FREE.0, 3]), OK);
+        }
+        realm.back(FREE);
+        for (mut rec, (class, use_page)) in recs.into_iter().zip(uses) {
+            rec.boot();
+            assert_abort(&rec.until_exit(use_page).1, translation_fault(class, 3), FREE);
+        }
+    }
+}
+
+pub fn a_page_that_a_refused_command_has_filled_reaches_no_realm() {
+    let (mut realm, data) = (Realm::new(), delegated(1));
+    realm.declare_ram(FREE, 1);
+    let refusal = Smc.data_create(realm.rd, data, Ipa(GIB), patterned_page(1), DataFlags::empty());
+    assert_ne!(refusal.status, OK);
+    assert_eq!(Smc.data_create_unknown(realm.rd, data, FREE).status, OK);
+    assert!(realm.boot().call(|| is_wiped(FREE.0)));
 }

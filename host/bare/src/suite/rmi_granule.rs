@@ -2,12 +2,10 @@
 
 use redoubt_abi::call::Reply;
 use redoubt_abi::rmi::{self, Client, ERROR_INPUT};
-use redoubt_abi::smccc::SVE_HINT;
 
-use crate::arch::{Smc, status};
+use crate::arch::Smc;
 use crate::check::{
-    Command, Kind, OK, Scene, assert_out_of_reach, feature, holds_pattern, is_wiped,
-    patterned_page, reclaim,
+    Command, Kind, OK, Scene, assert_out_of_reach, feature, holds_pattern, patterned_page, reclaim,
 };
 use crate::memory::{PAGE, delegated};
 use crate::platform;
@@ -23,6 +21,7 @@ pub fn version_agrees_on_1_0_only() {
 pub fn features_describe_this_machine() {
     let debug = mrs!("id_aa64dfr0_el1");
     assert!((48..=52).contains(&feature::S2SZ.read()));
+    assert_eq!([feature::SVE_EN.read(), feature::PMU_EN.read()], [1, 1]);
     assert_eq!(feature::NUM_BPS.read(), debug >> 12 & 0xf);
     assert_eq!(feature::NUM_WPS.read(), debug >> 20 & 0xf);
     assert_eq!([feature::HASH_SHA_256.read(), feature::HASH_SHA_512.read()], [1, 1]);
@@ -43,6 +42,7 @@ pub fn granule_delegate_failure_conditions() {
         call.rejects("gran_gpt", 1, &[own.start, own.start.midpoint(own.end) & !(PAGE - 1)]);
     }
     assert!(holds_pattern(granule.0, 1));
+    call.has_no_other_condition();
     call.succeeds([]);
     assert_out_of_reach(granule);
     reclaim([granule]);
@@ -52,14 +52,7 @@ pub fn granule_undelegate_failure_conditions() {
     let (scene, granule) = (Scene::new(), delegated(1));
     let call = Command::new(&scene, rmi::GRANULE_UNDELEGATE, [granule.0]);
     call.needs(1, Kind::Delegated, ["gran_align", "gran_bound", "gran_state"]);
+    call.has_no_other_condition();
     call.succeeds([]);
     call.fails("gran_state", ERROR_INPUT);
-}
-
-pub fn a_command_with_the_sve_hint_has_its_usual_effect() {
-    let granule = patterned_page(1);
-    assert_eq!(status(rmi::GRANULE_DELEGATE | SVE_HINT, [granule.0]), OK);
-    assert_out_of_reach(granule);
-    assert_eq!(status(rmi::GRANULE_UNDELEGATE | SVE_HINT, [granule.0]), OK);
-    assert!(is_wiped(granule.0));
 }

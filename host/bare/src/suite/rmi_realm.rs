@@ -38,15 +38,8 @@ pub fn realm_create_failure_conditions() {
     rejects("params_supp", &|p| p.num_bps = feature::NUM_BPS.read() as u8 + 1);
     rejects("params_supp", &|p| p.num_wps = feature::NUM_WPS.read() as u8 + 1);
     rejects("params_supp", &|p| (p.flags, p.sve_vl) = (RealmFlags::SVE, 16));
-    rejects("params_supp", &|p| (p.flags, p.pmu_num_ctrs) = (RealmFlags::PMU, 32));
-    for (offered, flag) in [
-        (feature::LPA2, RealmFlags::LPA2),
-        (feature::SVE_EN, RealmFlags::SVE),
-        (feature::PMU_EN, RealmFlags::PMU),
-    ] {
-        if offered.read() == 0 {
-            rejects("params_supp", &|p| p.flags = flag);
-        }
+    for count in [feature::PMU_NUM_CTRS.read() as u8 + 1, 32] {
+        rejects("params_supp", &|p| (p.flags, p.pmu_num_ctrs) = (RealmFlags::PMU, count));
     }
     for shape in [(0, 1, 1), (31, 1, 1), (49, 0, 2), (64, 0, 1), (255, 0, 1)] {
         rejects_shape("params_supp", shape);
@@ -68,6 +61,10 @@ pub fn realm_create_failure_conditions() {
     for base in [Command::not_delegable(roots.0), call.other_than(Kind::Delegated)].concat() {
         rejects("rtt_state", &|p| (p.s2sz, p.rtt_num_start, p.rtt_base) = (39, 1, Pa(base)));
     }
+    let mut in_place = valid.clone();
+    (in_place.s2sz, in_place.rtt_num_start, in_place.rtt_base) = (39, 1, memory::pages(1));
+    memory::write(in_place.rtt_base.0, &in_place);
+    call.rejects("rtt_state", 2, &[in_place.rtt_base.0]);
     // The tables end at, or run past, the end of the address space.
     for count in [1, 2] {
         rejects("rtt_state", &|p| p.rtt_base = Pa((count * PAGE).wrapping_neg()));
@@ -78,8 +75,25 @@ pub fn realm_create_failure_conditions() {
         assert_eq!(Smc.granule_delegate(missing).status, OK);
     }
     rejects("vmid_valid", &|p| p.vmid = scene.realm.params.vmid);
+    call.needs_distinct_granules(&[1, 2]);
+    call.has_no_other_condition();
     call.succeeds([]);
     assert!([rd, roots, roots + PAGE].iter().all(|&g| Smc.granule_undelegate(g).status != OK));
+}
+
+pub fn realm_create_checks_each_of_16_root_tables() {
+    let (scene, valid) = (Scene::new(), shaped(43, 1, 16));
+    let roots: Vec<Pa> = granules(valid.rtt_base, 16).collect();
+    let call = Command::new(&scene, rmi::REALM_CREATE, [delegated(1).0, page_with(&valid).0])
+        .watching(&roots);
+    for &root in &roots {
+        call.rejects("alias", 1, &[root.0]);
+        reclaim([root]);
+        call.fails("rtt_state", ERROR_INPUT);
+        assert_eq!(Smc.granule_delegate(root).status, OK);
+    }
+    call.succeeds([]);
+    assert!(roots.iter().all(|&root| Smc.granule_undelegate(root).status != OK));
 }
 
 pub fn realm_activate_failure_conditions() {
@@ -87,6 +101,7 @@ pub fn realm_activate_failure_conditions() {
     let call = Command::new(&scene, rmi::REALM_ACTIVATE, [scene.realm.rd.0]);
     call.needs_rd();
     call.needs_new_realm();
+    call.has_no_other_condition();
     call.succeeds([]);
     call.fails("realm_state", ERROR_REALM);
 }
@@ -96,14 +111,19 @@ pub fn realm_destroy_failure_conditions() {
     let (rd, root) = (realm.rd, realm.params.rtt_base);
     let call = Command::new(&scene, rmi::REALM_DESTROY, [rd.0]).watching(&[root]);
     call.needs_rd();
-    let rec = realm.add_rec(RecFlags::empty());
-    call.fails("realm_live", ERROR_REALM);
-    rec.destroy();
+    for survivor in 0..3 {
+        let mut recs = Vec::from([(); 3].map(|()| realm.add_rec(RecFlags::empty())));
+        let survivor = recs.remove(survivor);
+        recs.into_iter().for_each(|rec| _ = rec.destroy());
+        call.fails("realm_live", ERROR_REALM);
+        survivor.destroy();
+    }
     for ipa in [FREE, UNPROTECTED, Ipa(2 * UNPROTECTED.0 - span(0))] {
         realm.add_tables(ipa, 1);
         call.fails("realm_live", ERROR_REALM);
         assert_eq!(Smc.rtt_destroy(rd, ipa, 1).status, OK);
     }
+    call.has_no_other_condition();
     call.succeeds([]);
     call.fails("rd_state", ERROR_INPUT);
     reclaim([rd, root]);

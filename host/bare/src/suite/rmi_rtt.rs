@@ -7,7 +7,9 @@ use crate::arch::Smc;
 use crate::check::{Command, Kind, OK, Scene, holds_pattern, noise, patterned_page, reclaim};
 use crate::fault::{load, store};
 use crate::memory::{self, BLOCK, GIB, PAGE, delegated};
-use crate::realm::{Entry, FREE, READ_ONLY, READ_WRITE, Realm, UNPROTECTED, shaped, span};
+use crate::realm::{
+    Entry, FREE, READ_ONLY, READ_WRITE, Realm, UNPROTECTED, shaped, span, with_lpa2,
+};
 
 /// Where a level 3 table can be added to a [`Scene`].
 const NO_TABLE: Ipa = Ipa(2 * BLOCK);
@@ -34,6 +36,8 @@ pub fn rtt_create_failure_conditions() {
     for level in 1..=3 {
         call.with(3, FREE.0).with(4, level.into()).fails("rtte_state", error_rtt(level - 1));
     }
+    call.needs_distinct_granules(&[1, 2]);
+    call.has_no_other_condition();
     call.succeeds([]);
     let entry = scene.realm.entry_at(NO_TABLE, 2);
     assert!(entry.is_table() && entry.desc == table.0, "{entry:x?}");
@@ -67,6 +71,7 @@ pub fn rtt_destroy_failure_conditions() {
     scene.realm.back(last);
     call.fails_with("rtt_live", error_rtt(3), [0, NO_TABLE.0, 0]);
     assert_eq!(Smc.data_destroy(scene.realm.rd, last).status, OK);
+    call.has_no_other_condition();
     call.succeeds([table.0, GIB]);
     assert_eq!(scene.realm.entry(NO_TABLE), Entry::unassigned(2, Ripas::Destroyed));
     reclaim([table]);
@@ -89,9 +94,39 @@ pub fn rtt_fold_failure_conditions() {
     scene.realm.declare_ram(NO_TABLE, 511);
     call.fails("rtt_homo", error_rtt(3));
     scene.realm.declare_ram(NO_TABLE + 511 * PAGE, 1);
+    call.has_no_other_condition();
     call.succeeds([table.0]);
     assert_eq!(scene.realm.entry(NO_TABLE), Entry::unassigned(2, Ripas::Ram));
     reclaim([table]);
+}
+
+pub fn any_one_entry_keeps_its_table_from_being_destroyed_or_folded() {
+    let (realm, data) = (Realm::new(), delegated(1));
+    realm.add_tables(FREE, 3);
+    for ipa in (0..512).map(|index| FREE + index * PAGE) {
+        assert_eq!(Smc.data_create_unknown(realm.rd, data, ipa).status, OK);
+        assert_eq!(Smc.rtt_destroy(realm.rd, FREE, 3).status, error_rtt(3), "rtt_live: {ipa:?}");
+        assert_eq!(Smc.rtt_fold(realm.rd, FREE, 3).status, error_rtt(3), "rtt_homo: {ipa:?}");
+        assert_eq!(Smc.data_destroy(realm.rd, ipa).status, OK);
+    }
+    assert_eq!(Smc.rtt_fold(realm.rd, FREE, 3).status, OK);
+}
+
+pub fn commands_on_the_last_entries_report_the_end_of_the_space() {
+    for params in [shaped(32, 2, 4), shaped(48, 0, 1), with_lpa2(shaped(52, 0, 16))] {
+        let (end, root_level) = (Ipa(1 << params.s2sz), params.rtt_level_start);
+        let (realm, middle) = (Realm::create(params), Ipa(end.0 / 2));
+        let (last, last_private) = (Ipa(end.0 - PAGE), Ipa(middle.0 - PAGE));
+        realm.declare_ram(last_private, 1);
+        let data = realm.back(last_private);
+        assert_eq!(Smc.data_destroy(realm.rd, last_private).ok(), Ok((data, middle)));
+        realm.share(last, patterned_page(1), READ_WRITE);
+        assert_eq!(Smc.rtt_unmap_unprotected(realm.rd, last, 3).ok(), Ok(end));
+        for level in (root_level + 1..=3).rev() {
+            let reply = Smc.rtt_destroy(realm.rd, last.align_down(span(level - 1)), level);
+            assert_eq!(reply.ok().map(|(_, top)| top), Ok(end), "level {level}");
+        }
+    }
 }
 
 pub fn rtt_read_entry_failure_conditions() {
@@ -103,6 +138,7 @@ pub fn rtt_read_entry_failure_conditions() {
         call.with(3, level as u64).rejects("ipa_align", 2, &[1, span(level) / 2]);
     }
     call.needs_ipa_in_bounds(2);
+    call.has_no_other_condition();
     call.succeeds([3, EntryState::Assigned as u64, scene.data.0, Ripas::Ram as u64]);
     for (level, offset) in Scene::SHORT_WALKS {
         call.with(2, offset).succeeds([level.into(), 0, 0, 0]);
@@ -162,6 +198,7 @@ pub fn rtt_map_unprotected_failure_conditions() {
     }
     call.with(2, Scene::SHARED.0).fails("rtte_state", error_rtt(3));
     call.with(3, 2).fails("rtte_state", error_rtt(2));
+    call.has_no_other_condition();
     call.succeeds([]);
     assert_eq!(scene.realm.entry(UNPROTECTED), Entry::shared(3, desc));
 }
@@ -179,6 +216,7 @@ pub fn rtt_unmap_unprotected_failure_conditions() {
     call.with(2, block.0).fails_with("rtt_walk", error_rtt(2), [block.0, 0, 0]);
     call.with(2, base).fails_with("rtte_state", error_rtt(3), [Scene::SHARED.0, 0, 0]);
     call.with(2, base).with(3, 2).fails_with("rtte_state", error_rtt(2), [base, 0, 0]);
+    call.has_no_other_condition();
     call.succeeds([base + BLOCK]);
     assert_eq!(scene.realm.entry(Scene::SHARED), Entry::unassigned(3, Ripas::Empty));
 }

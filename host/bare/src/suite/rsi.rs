@@ -7,7 +7,9 @@ use redoubt_abi::smccc::{SMC64, SVE_HINT};
 use redoubt_abi::{Ipa, el3, psci, rmi, trng};
 
 use crate::arch::{Gprs, Smc, smc};
-use crate::check::{OK, assert_exit, assert_missing_page, holds_pattern, pattern, patterned_page};
+use crate::check::{
+    OK, assert_exit, assert_missing_page, conditions, holds_pattern, pattern, patterned_page,
+};
 use crate::guest::Message;
 use crate::memory::{PAGE, read64};
 use crate::realm::{self, FREE, READ_WRITE, Realm, UNPROTECTED, WIDTH, shaped};
@@ -33,7 +35,8 @@ fn assert_answer(rec: &mut Rec, condition: &str, function: u32, x: [u64; 3], sta
     }
 }
 
-/// Checks that each row gives `RSI_ERROR_INPUT` and has no effect. Returns the REC, for a control.
+/// Checks that each row gives `RSI_ERROR_INPUT` and has no effect, and that no condition lacks a
+/// row. Returns the REC, for a control.
 #[track_caller]
 fn assert_refused(function: u32, rows: &[(&str, [u64; 3])]) -> Rec {
     let (mut realm, shared) = (Realm::new(), patterned_page(2));
@@ -48,7 +51,11 @@ fn assert_refused(function: u32, rows: &[(&str, [u64; 3])]) -> Rec {
         assert_answer(&mut rec, condition, function, arguments, ERROR_INPUT);
         let intact = rec.call(|| holds_pattern(FREE.0, 1)) && holds_pattern(shared.0, 2);
         assert!(intact && before == (measurements(&mut rec), realm.entry(FREE)), "{condition}");
+        let change = Smc.rtt_set_ripas(realm.rd, rec.granule, Ipa(arguments[0]), Ipa(arguments[1]));
+        assert_eq!(change.status, rmi::ERROR_INPUT, "{condition} let the host change the RIPAS");
+        conditions::note(function, condition);
     }
+    conditions::assert_all_provoked(function);
     rec
 }
 

@@ -1,12 +1,14 @@
 //! How a realm gets its attestation token. What is in one is the machine suite's business.
 
 use redoubt_abi::Ipa;
-use redoubt_abi::call::Status;
+use redoubt_abi::call::Reply;
 use redoubt_abi::rmi::{DataFlags, ExitReason};
-use redoubt_abi::rsi::{Client, ERROR_INPUT, ERROR_STATE, INCOMPLETE};
+use redoubt_abi::rsi::{ATTESTATION_TOKEN_CONTINUE, Client, ERROR_INPUT, ERROR_STATE, INCOMPLETE};
 
 use crate::arch::Smc;
-use crate::check::{OK, assert_missing_page, holds_pattern, patterned_page};
+use crate::check::{
+    OK, assert_missing_page, conditions, holds_pattern, patterned_page, write_pattern,
+};
 use crate::cpus::Cpus;
 use crate::gic;
 use crate::memory::{self, PAGE};
@@ -49,25 +51,39 @@ fn fetch(challenge: u64, piece: u64) -> Fetched {
 
 pub fn token_continue_failure_conditions() {
     let mut rec = rec_with_page();
-    let next = |rec: &mut Rec, addr, offset, size| -> Status {
-        rec.call(move || Smc.attestation_token_continue(addr, offset, size)).status
+    let next = |rec: &mut Rec, addr, offset, size| {
+        rec.call(move || Smc.attestation_token_continue(addr, offset, size))
     };
-    assert_eq!(next(&mut rec, FREE, 0, PAGE), ERROR_STATE, "state");
-    rec.call(|| Smc.attestation_token_init([0; 8])).ok().unwrap();
-    for (condition, addr, offset, size) in [
-        ("addr_align", FREE + 8, 0, 8),
-        ("addr_bound", UNPROTECTED, 0, 8),
-        ("addr_bound", Ipa(PAGE.wrapping_neg()), 0, 8),
-        ("the RIPAS is EMPTY", FREE + PAGE, 0, 8),
-        ("offset_bound", FREE, PAGE, 0),
-        ("size_overflow", FREE, 8, u64::MAX),
-        ("size_bound", FREE, 1, PAGE),
-    ] {
-        assert_eq!(next(&mut rec, addr, offset, size), ERROR_INPUT, "{condition}");
+    let fails = |rec: &mut Rec, condition, (addr, offset, size), status| {
+        rec.call(|| write_pattern(FREE.0, 1));
+        assert_eq!(next(rec, addr, offset, size), Reply { status, results: 0 }, "{condition}");
         assert!(rec.call(|| holds_pattern(FREE.0, 1)), "{condition}");
+        conditions::note(ATTESTATION_TOKEN_CONTINUE, condition);
+    };
+    let begin = |rec: &mut Rec| rec.call(|| Smc.attestation_token_init([0; 8])).ok().unwrap();
+    fails(&mut rec, "state", (FREE, 0, PAGE), ERROR_STATE);
+    begin(&mut rec);
+    let whole = next(&mut rec, FREE, 0, PAGE).ok().unwrap();
+    fails(&mut rec, "state", (FREE, 0, PAGE), ERROR_STATE);
+
+    // A refusal in the middle of a token neither ends it nor skips any of it.
+    begin(&mut rec);
+    assert_eq!(next(&mut rec, FREE, 0, 8), Reply { status: INCOMPLETE, results: 8 });
+    for (condition, arguments) in [
+        ("addr_align", (FREE + 8, 0, 8)),
+        ("addr_bound", (UNPROTECTED, 0, 8)),
+        ("addr_bound", (Ipa(PAGE.wrapping_neg()), 0, PAGE)),
+        ("the RIPAS is EMPTY", (FREE + PAGE, 0, 8)),
+        ("offset_bound", (FREE, PAGE, 0)),
+        ("offset_bound", (FREE + PAGE, PAGE.wrapping_neg(), 8)),
+        ("size_overflow", (FREE, 8, u64::MAX)),
+        ("size_bound", (FREE, 1, PAGE)),
+        ("size_bound", (FREE, 0, 1 << 32 | 8)),
+    ] {
+        fails(&mut rec, condition, arguments, ERROR_INPUT);
     }
-    assert_eq!(next(&mut rec, FREE, 0, PAGE), OK);
-    assert_eq!(next(&mut rec, FREE, 0, PAGE), ERROR_STATE, "state, after the last byte");
+    conditions::assert_all_provoked(ATTESTATION_TOKEN_CONTINUE);
+    assert_eq!(next(&mut rec, FREE, 0, PAGE).ok(), Ok(whole - 8));
 }
 
 pub fn a_token_is_the_same_in_pieces_of_any_size() {
