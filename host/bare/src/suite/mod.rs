@@ -17,6 +17,7 @@ mod hostile_steering;
 mod hostile_vectors;
 mod interrupts;
 mod isolation;
+mod lending;
 mod lpa2;
 mod measurements;
 mod pauth;
