@@ -45,6 +45,11 @@ impl Checkout {
         self.target.join("release/redoubt")
     }
 
+    /// The environment that tells the tests and the benchmarks where those two are.
+    pub fn variables(&self) -> [(&'static str, PathBuf); 2] {
+        [(IMAGES_VARIABLE, self.images()), ("REDOUBT_BIN", self.redoubt())]
+    }
+
     /// Starts a step whose results belong to this checkout alone.
     pub fn step(&self, name: &str, title: &str) -> Result<Step> {
         Step::start(title, &self.target.join(format!("logs/{name}.log")))

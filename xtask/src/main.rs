@@ -1,5 +1,6 @@
-//! `cargo xtask`: builds what is stale, then tests, lints or runs Redoubt.
+//! `cargo xtask`: builds what is stale, then tests, lints, measures or runs Redoubt.
 
+mod bench;
 mod busybox;
 mod cache;
 mod checkout;
@@ -19,6 +20,7 @@ mod test;
 mod tether;
 mod tree;
 mod update;
+mod workloads;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
@@ -38,6 +40,7 @@ Usage: cargo xtask VERB [ARGUMENTS]
   build [PART...]       build these parts, or all that `run` needs
   test [--all] [NAME]   run the quick tests, all tests, or those whose name holds NAME
   lint                  check the format of all code, and run its linters
+  bench [GROUP...]      measure Redoubt against its targets; see `bench --help`
 
 Any other verb builds what is stale, and then is `redoubt VERB`:
 ";
@@ -72,6 +75,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
         ["test", ref options @ ..] => test::run(&checkout, &test::Selection::parse(options)?),
         ["lint"] => lint::run(&checkout),
         ["lint", extra, ..] => bail!("`lint` takes no arguments, but got `{extra}`"),
+        ["bench", ..] => match bench::run(&checkout, &arguments[1..])? {},
         _ => Err(become_redoubt(&checkout, &Part::needed_by(&words), arguments)),
     }
 }

@@ -12,7 +12,7 @@ use zerocopy::IntoBytes;
 
 use crate::checkout::Checkout;
 use crate::step::Step;
-use crate::{busybox, files, linux, qemu, rootfs, rust, system, update};
+use crate::{busybox, files, linux, qemu, rootfs, rust, system, update, workloads};
 
 /// The programs in the flash, in order.
 pub const STAGES: [&str; 3] = ["redoubt-boot", "redoubt-root", "redoubt-rmm"];
@@ -34,6 +34,8 @@ pub enum Part {
     Bare,
     /// The benchmark payload.
     RmiBench,
+    /// The programs that the benchmarks run in guests.
+    Workloads,
     /// Debian's own kernel, for the tests.
     DebianKernel,
     /// A firmware update, for the tests.
@@ -50,6 +52,7 @@ const NAMES: &[(&str, Part)] = &[
     ("redoubt", Part::Redoubt),
     ("bare", Part::Bare),
     ("rmi-bench", Part::RmiBench),
+    ("workloads", Part::Workloads),
     ("debian-kernel", Part::DebianKernel),
     ("updated-monitor", Part::UpdatedMonitor),
     ("unpatched-qemu", Part::UnpatchedQemu),
@@ -110,6 +113,7 @@ impl Part {
             Self::DebianKernel => {
                 files::link(&linux::debian_kernel(checkout)?, &image("debian-kernel"))
             }
+            Self::Workloads => files::link(&workloads::get(&checkout.cache)?, &image("workloads")),
             Self::Monitor => monitor(checkout),
             Self::UpdatedMonitor => update::build(checkout),
             Self::Rootfs => root_file_systems(checkout),

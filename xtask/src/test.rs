@@ -4,9 +4,9 @@ use std::process::Command;
 
 use anyhow::{Result, bail};
 
-use crate::checkout::{Checkout, IMAGES_VARIABLE};
+use crate::checkout::Checkout;
 use crate::parts::{self, Part};
-use crate::{rust, system, tether};
+use crate::{bench, rust, system, tether};
 
 /// The package whose tests need QEMU.
 const PACKAGE: &str = "redoubt-tests";
@@ -15,19 +15,44 @@ const SLOW: &str = "slow::";
 
 /// Tests that one Cargo command runs.
 struct Suite {
-    /// Its test program in [`PACKAGE`]. The unit tests of all other packages have none.
-    program: Option<&'static str>,
+    name: &'static str,
+    home: Home,
     needs: &'static [&'static [Part]],
+    /// What only its slow tests need, and so CI does not build.
+    slow_needs: &'static [&'static [Part]],
+}
+
+/// Where a suite's tests are.
+enum Home {
+    /// In the test program of [`PACKAGE`] that has the suite's name.
+    Program,
+    /// In the benchmarks' package.
+    Bench,
+    /// In all other packages.
+    Rest,
 }
 
 /// Those that are quickest to build after an edit of the monitor come first.
 const SUITES: &[Suite] = &[
-    Suite { program: Some("abi"), needs: &[&[Part::Qemu, Part::Monitor, Part::Bare]] },
     Suite {
-        program: Some("machine"),
-        needs: &[Part::MACHINE, &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor]],
+        name: "abi",
+        home: Home::Program,
+        needs: &[&[Part::Qemu, Part::Monitor, Part::Bare]],
+        slow_needs: &[],
     },
-    Suite { program: None, needs: &[] },
+    Suite {
+        name: "machine",
+        home: Home::Program,
+        needs: &[Part::MACHINE, &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor]],
+        slow_needs: &[],
+    },
+    Suite { name: "unit", home: Home::Rest, needs: &[], slow_needs: &[] },
+    Suite {
+        name: "bench",
+        home: Home::Bench,
+        needs: &[&[Part::Qemu, Part::Monitor, Part::Redoubt, Part::RmiBench]],
+        slow_needs: &[Part::MACHINE, &[Part::Bare, Part::Workloads, Part::UnpatchedQemu]],
+    },
 ];
 
 /// Which tests to run.
@@ -80,9 +105,11 @@ pub fn run(checkout: &Checkout, selection: &Selection) -> Result<bool> {
     system::require(&checkout.cache, &[system::BUILD])?;
     let suites = selection.suites(checkout)?;
     let mut needed = Vec::new();
-    for part in suites.iter().flat_map(|suite| suite.needs.concat()) {
-        if !needed.contains(&part) {
-            needed.push(part);
+    for suite in &suites {
+        for part in suite.needs(checkout, selection)? {
+            if !needed.contains(&part) {
+                needed.push(part);
+            }
         }
     }
     parts::build(checkout, &needed)?;
@@ -95,14 +122,14 @@ pub fn run(checkout: &Checkout, selection: &Selection) -> Result<bool> {
             command.args(["--skip", SLOW]);
         }
         if !tether::run(&mut command)?.success() {
-            failed.push(suite.name());
+            failed.push(suite.name);
         } else if selection.is_quick() {
             left_out.extend(suite.list(checkout, SLOW)?);
         }
     }
     if selection.name.is_some() && !selection.all {
-        let later = SUITES.iter().skip_while(|suite| suite.program != suites[0].program).skip(1);
-        left_out.extend(later.map(|suite| format!("any matching {} tests", suite.name())));
+        let later = SUITES.iter().skip_while(|suite| suite.name != suites[0].name).skip(1);
+        left_out.extend(later.map(|suite| format!("any matching {} tests", suite.name)));
     }
     if !left_out.is_empty() {
         eprintln!("xtask: left out, as there was no --all:\n    {}", left_out.join("\n    "));
@@ -114,28 +141,33 @@ pub fn run(checkout: &Checkout, selection: &Selection) -> Result<bool> {
 }
 
 impl Suite {
-    fn name(&self) -> &'static str {
-        self.program.unwrap_or("unit")
+    fn needs(&self, checkout: &Checkout, selection: &Selection) -> Result<Vec<Part>> {
+        let has_slow = match selection.name {
+            _ if self.slow_needs.is_empty() => false,
+            Some(name) => self.list(checkout, name)?.iter().any(|test| test.contains(SLOW)),
+            None => selection.all,
+        };
+        Ok([self.needs, if has_slow { self.slow_needs } else { &[] }].concat().concat())
     }
 
     /// The command that runs the suite. Further arguments go to the test harness.
     fn cargo(&self, checkout: &Checkout) -> Command {
-        let mut command;
-        if let Some(program) = self.program {
-            command = rust::native(checkout, "test");
-            command.args(["--package", PACKAGE, "--test", program]);
-        } else {
-            command = rust::native_workspace(checkout, "test");
-            command.args(["--exclude", PACKAGE]);
-        }
-        command.args(["--no-fail-fast", "--"]);
-        command.env(IMAGES_VARIABLE, checkout.images()).env("REDOUBT_BIN", checkout.redoubt());
+        let mut command = match self.home {
+            Home::Program | Home::Bench => rust::native(checkout, "test"),
+            Home::Rest => rust::native_workspace(checkout, "test"),
+        };
+        match self.home {
+            Home::Program => command.args(["--package", PACKAGE, "--test", self.name]),
+            Home::Bench => command.args(["--package", bench::PACKAGE]),
+            Home::Rest => command.args(["--exclude", PACKAGE, "--exclude", bench::PACKAGE]),
+        };
+        command.args(["--no-fail-fast", "--"]).envs(checkout.variables());
         command
     }
 
     /// The suite's tests that have `part` in their names.
     fn list(&self, checkout: &Checkout, part: &str) -> Result<Vec<String>> {
-        let step = checkout.step("tests", &format!("building the {} tests", self.name()))?;
+        let step = checkout.step("tests", &format!("building the {} tests", self.name))?;
         let list = step.read(self.cargo(checkout).args(["--list", part]))?;
         Ok(list.lines().filter_map(|line| line.strip_suffix(": test")).map(str::to_owned).collect())
     }

@@ -10,7 +10,8 @@ use crate::cache::{Cache, Key};
 use crate::files;
 use crate::step::Step;
 
-const MIRROR_VARIABLE: &str = "REDOUBT_DEBIAN_MIRROR";
+/// Names a mirror, where the system's sources have none.
+pub const MIRROR_VARIABLE: &str = "REDOUBT_DEBIAN_MIRROR";
 const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
 
 /// A package, pinned by its suite and name. Point releases leave the archive, so the version is
@@ -31,6 +32,8 @@ pub enum Kind {
     Source(&'static str),
     /// The last by name of the arm64 binary packages that this regular expression matches.
     Binary(&'static str),
+    /// These arm64 binary packages, and all that they depend on.
+    WithDependencies(&'static [&'static str]),
 }
 
 /// Whether this machine is Debian, or its user has named a mirror.
@@ -45,7 +48,7 @@ impl Package {
         Key::default().with(self.suite).with(format!("{:?}", self.kind))
     }
 
-    /// A folder with the files of a binary package, or the archives of a source package.
+    /// A folder with the files of binary packages, or the archives of a source package.
     pub fn fetch(&self, cache: &Cache) -> Result<PathBuf> {
         let name = format!("debian-{}", self.name);
         let title = format!("fetching {} from Debian {}", self.name, self.suite);
@@ -57,6 +60,7 @@ impl Package {
                     step.run(get.args(["source", "--download-only", name]).current_dir(out))?;
                 }
                 Kind::Binary(pattern) => apt.extract(step, pattern, out)?,
+                Kind::WithDependencies(names) => apt.extract_all(step, names, out)?,
             }
             files::remove(&apt.0)
         })
@@ -73,7 +77,7 @@ impl Package {
                     .arg(files::find(&fetched, ".dsc")?)
                     .arg(to),
             ),
-            Kind::Binary(_) => {
+            Kind::Binary(_) | Kind::WithDependencies(_) => {
                 super::untar(step, &files::find(&fetched.join("usr/src"), ".tar.xz")?, to)
             }
         }
@@ -91,7 +95,7 @@ impl Apt {
         }
         let kind = match package.kind {
             Kind::Source(_) => "deb-src",
-            Kind::Binary(_) => "deb",
+            Kind::Binary(_) | Kind::WithDependencies(_) => "deb",
         };
         let (mirror, suite) = (mirror(step)?, package.suite);
         let list =
@@ -136,9 +140,19 @@ impl Apt {
         let name = names.lines().filter_map(|line| line.split(' ').next()).max();
         let name = name.with_context(|| format!("Debian has no package that matches {pattern}"))?;
         step.run(self.command("apt-get").args(["download", name]))?;
-        let package = files::find(&self.0, ".deb")?;
-        step.run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(to))
+        unpack_binary(step, &files::find(&self.0, ".deb")?, to)
     }
+
+    fn extract_all(&self, step: &Step, names: &[&str], to: &Path) -> Result<()> {
+        let options = ["install", "--download-only", "--no-install-recommends", "--yes"];
+        step.run(self.command("apt-get").args(options).args(names))?;
+        let packages = files::list(&self.0.join("cache/archives"), ".deb")?;
+        packages.iter().try_for_each(|package| unpack_binary(step, package, to))
+    }
+}
+
+fn unpack_binary(step: &Step, package: &Path, to: &Path) -> Result<()> {
+    step.run(Command::new("dpkg-deb").arg("--extract").arg(package).arg(to))
 }
 
 fn mirror(step: &Step) -> Result<String> {

@@ -1,0 +1,83 @@
+//! The groups of benchmarks. Each has its workloads and its targets in a module of its own.
+
+mod block;
+mod boot;
+mod calls;
+mod compute;
+mod emulator;
+mod guests;
+mod lending;
+mod network;
+
+use std::{fmt, fs, thread};
+
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use crate::{Figure, Lab, Measurement};
+
+/// Benchmarks that run together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Group {
+    /// The instructions of ten calls to the monitor
+    Calls,
+    /// Entry, exit and delegation, on our QEMU against the unpatched one
+    Emulator,
+    /// Giving a realm 256 MiB and taking it back, in ranges against single granules
+    Ranges,
+    /// `run -- true`, against an ordinary VM and against Linux straight on QEMU
+    Boot,
+    /// xz, mbw and hackbench, in a realm against an ordinary VM
+    Compute,
+    /// fio, likewise
+    Block,
+    /// Redis and iperf3, likewise
+    Network,
+    /// The monitor's own memory
+    Memory,
+}
+
+impl Group {
+    /// The parts that `cargo xtask build` must have built.
+    pub fn parts(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::Calls => &["rmi-bench"],
+            Self::Emulator => &["rmi-bench", "unpatched-qemu"],
+            Self::Ranges | Self::Memory => &["bare"],
+            Self::Boot => &["linux", "rootfs"],
+            Self::Compute | Self::Block | Self::Network => &["linux", "rootfs", "workloads"],
+        };
+        [&["qemu", "monitor", "redoubt"], own].concat()
+    }
+
+    /// Runs the benchmarks.
+    pub fn measure(self, lab: &Lab) -> Result<Measurement> {
+        let figures = match self {
+            Self::Calls => calls::measure(lab),
+            Self::Emulator => emulator::measure(lab),
+            Self::Ranges => lending::measure_ranges(lab),
+            Self::Boot => boot::measure(lab),
+            Self::Compute => compute::measure(lab),
+            Self::Block => block::measure(lab),
+            Self::Network => network::measure(lab),
+            Self::Memory => lending::measure_memory(lab),
+        }?;
+        figures.iter().try_for_each(Figure::check)?;
+        Ok(Measurement { group: self, computer: computer()?, figures })
+    }
+}
+
+impl fmt::Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(self.to_possible_value().ok_or(fmt::Error)?.get_name())
+    }
+}
+
+fn computer() -> Result<String> {
+    let cpus = fs::read_to_string("/proc/cpuinfo")?;
+    let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+    let model = model.map_or(std::env::consts::ARCH, |(_, name)| name.trim());
+    Ok(format!("{} cores of {model}", thread::available_parallelism()?))
+}
