@@ -6,6 +6,7 @@ use core::mem::MaybeUninit;
 use redoubt_abi::measurement::{HashAlgorithm, Hasher, Measurement};
 
 use super::Cpu;
+use super::simd::{CPTR_OPEN, TRAP_SVE, set_traps};
 
 unsafe extern "C" {
     fn redoubt_sha256(head: *const u8, _: usize, tail: *const u8, _: usize, digest: *mut u64);
@@ -68,27 +69,24 @@ macro_rules! each_vector {
 /// and the stack nothing of the owner.
 #[inline]
 fn borrow_simd(work: impl FnOnce()) {
-    /// The bits of `CPTR_EL2` that trap SVE and SIMD, at EL2 too.
-    const TRAPS: u64 = 1 << 8 | 1 << 10;
-
     let traps = read_sysreg!(cptr_el2);
     let mut saved = MaybeUninit::<Vectors>::uninit();
     // SAFETY: `saved` has room for any length, and the traps are back before a lower level runs.
     unsafe {
-        if traps & TRAPS != 0 {
-            write_sysreg!(cptr_el2, traps & !TRAPS);
-            asm!("isb", options(nostack));
-        }
+        set_traps(CPTR_OPEN);
         asm!(
             ".arch_extension sve",
             each_vector!(r"str z\n, [{saved}, #\n, mul vl]"),
             saved = in(reg) saved.as_mut_ptr(),
             options(nostack),
         );
+        // Without SVE, QEMU need not clear up to 240 more bytes for each SIMD instruction.
+        set_traps(CPTR_OPEN | TRAP_SVE);
     }
     work();
     // SAFETY: the RMM's own code holds nothing in these registers. The wipe stays in `saved`.
     unsafe {
+        set_traps(CPTR_OPEN);
         asm!(
             ".arch_extension sve",
             ".arch_extension mops",
@@ -102,8 +100,6 @@ fn borrow_simd(work: impl FnOnce()) {
             size = out(reg) _,
             options(nostack),
         );
-        if traps & TRAPS != 0 {
-            write_sysreg!(cptr_el2, traps);
-        }
+        write_sysreg!(cptr_el2, traps);
     }
 }

@@ -40,7 +40,7 @@ impl Cpu {
             cntv_cval_el0: cntv.cval,
             cntv_ctl_el0: cntv.ctl,
         };
-        // QEMU does not tag stage 2 TLB entries by world. What keeps a realm from a VM of the host's
+        // Stock QEMU does not tag stage 2 TLB entries by world. There, what keeps a realm from a VM
         // with the same VMID is the flush that changing `HCR_EL2.VM` causes, here and below.
         // SAFETY: these govern only EL1 and EL0, and leave EL2's translation as it is.
         unsafe {

@@ -7,8 +7,8 @@ use crate::vcpu::Vectors;
 use crate::vcpu::units::{Predicates, Simd, SimdStatus};
 
 /// `CPTR_EL2` with SME, trace and the activity monitors trapped. The low bits are RES1.
-const CPTR_OPEN: u64 = 1 << 30 | 1 << 20 | 1 << 12 | 0x22ff;
-const TRAP_SVE: u64 = 1 << 8;
+pub const CPTR_OPEN: u64 = 1 << 30 | 1 << 20 | 1 << 12 | 0x22ff;
+pub const TRAP_SVE: u64 = 1 << 8;
 const TRAP_SIMD: u64 = 1 << 10;
 
 /// `CPTR_EL2` for a realm that has not used SIMD on this run, while the host's values are in place.
@@ -128,8 +128,11 @@ pub unsafe fn take_back(host: &MaybeUninit<HostSve>, realm: &mut Simd, sve: Opti
     }
 }
 
+/// # Safety
+///
+/// No lower level may run with more than its own registers untrapped.
 #[inline]
-unsafe fn set_traps(cptr: u64) {
+pub unsafe fn set_traps(cptr: u64) {
     // SAFETY: the caller's concern.
     unsafe {
         write_sysreg!(cptr_el2, cptr);
