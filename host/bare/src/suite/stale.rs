@@ -11,7 +11,7 @@ use redoubt_abi::{Ipa, Pa};
 use crate::arch::{Smc, wait_until};
 use crate::check::{assert_missing_page, vm};
 use crate::cpus::Cpus;
-use crate::fault::{EXPECTED, Fault, jump, load, store};
+use crate::fault::{EXPECTED, Fault, load, store};
 use crate::memory::{BLOCK, GIB, PAGE, granules, page_with, pages, read64, write64};
 use crate::platform;
 use crate::realm::{FREE, Realm};
@@ -29,6 +29,12 @@ const STAGE_2: u64 = 1 << 10 | 0b11 << 6 | 0b1111 << 2 | 1;
 
 type Access = fn(u64) -> Result<u64, Fault>;
 const ACCESSES: [Access; 3] = [load, |address| store(address + 16, 0).map(|()| 0), jump];
+
+/// Calls the code at `address`. After a `BLR`, QEMU would ask the TLB if the page is guarded, and
+/// so hide a stale entry of its jump cache.
+fn jump(address: u64) -> Result<u64, Fault> {
+    attempt!("adr x30, 3f\n ret x1\n 3:", 0, address)
+}
 
 /// Writes code that returns `number`, and then the number.
 fn write_number(address: u64, number: u64) {
@@ -184,7 +190,7 @@ pub fn the_host_translates_a_vms_address_through_that_vms_stage_2() {
     }
 }
 
-pub fn each_invalidation_reaches_an_address_space_that_is_not_in_use() {
+pub fn each_invalidation_reaches_an_address_space_whether_or_not_it_is_in_use() {
     const ASID: u64 = 1 << 48;
     const OF_4_KIB_PAGES: u64 = 1 << 46;
     let invalidations: [fn(u64) -> Result<u64, Fault>; _] = [
@@ -203,19 +209,25 @@ pub fn each_invalidation_reaches_an_address_space_that_is_not_in_use() {
     // Any address in a block stands for all of it.
     for (table, kind, named) in [(used.0[2], TABLE, WINDOW), (used.0[1], 0, WINDOW + BLOCK / 2)] {
         let map = |number: usize| write64(table.0, blocks[number].0 | STAGE_1 | kind);
-        for (index, invalidate) in invalidations.iter().enumerate() {
+        for (index, in_use) in (0..invalidations.len()).flat_map(|n| [(n, true), (n, false)]) {
             map(0);
             attempt!("tlbi vmalle1\n dsb ish").unwrap();
             used.use_as_stage_1(1);
             let seen = in_vm(|| {
                 let before = number_at(WINDOW);
-                other.use_as_stage_1(2);
+                if !in_use {
+                    other.use_as_stage_1(2);
+                }
                 map(1);
-                invalidate(named / PAGE).unwrap();
+                invalidations[index](named / PAGE).unwrap();
                 used.use_as_stage_1(1);
                 [before, number_at(WINDOW)]
             });
-            assert_eq!(seen, [[0; 2], [1; 2]], "invalidation {index} of {named:#x}");
+            assert_eq!(
+                seen,
+                [[0; 2], [1; 2]],
+                "invalidation {index} of {named:#x}, in use: {in_use}"
+            );
         }
     }
 }
