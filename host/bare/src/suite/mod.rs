@@ -2,6 +2,7 @@
 //!
 //! They follow the RMM specification (DEN0137 1.0-rel0), and use its names for failure conditions.
 
+mod busy_realm;
 mod debug;
 mod dma;
 mod el3;
