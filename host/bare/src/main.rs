@@ -22,9 +22,11 @@ mod gic;
 mod guest;
 mod memory;
 mod platform;
+mod puppet;
 mod realm;
 mod rec;
 mod suite;
+mod teardown;
 
 use core::panic::PanicInfo;
 

@@ -134,3 +134,22 @@ fn the_bare_host_reports_a_failure_and_powers_off() {
         end.unwrap();
     }
 }
+
+mod slow {
+    use super::*;
+
+    #[test]
+    fn a_call_costs_the_same_with_2_gib_of_ram_and_with_16() {
+        let name = "scale::a_call_costs_the_same_with_1_realm_and_with_256";
+        let [small, large] =
+            [2, 16].map(|gib| pass(name, |hardware| hardware.memory = Size::from_mib(gib << 10)));
+        assert!(small.lines().count() >= 15, "too few calls were measured:\n{small}");
+        assert_eq!(small.lines().count(), large.lines().count());
+        let cost = |line: &str| line.split_whitespace().last().unwrap().parse::<u64>().unwrap();
+        for (small, large) in small.lines().zip(large.lines()) {
+            // Other addresses take a few other instructions.
+            assert!(cost(large) <= cost(small) + 16, "{small} has grown to {large}");
+        }
+        print!("2 GiB:\n{small}16 GiB:\n{large}");
+    }
+}

@@ -38,6 +38,7 @@ mod rmi_rec;
 mod rmi_rtt;
 mod roots;
 mod rsi;
+mod scale;
 mod stale;
 mod sve;
 mod sve_hint;
