@@ -23,6 +23,7 @@ mod guest;
 mod memory;
 mod platform;
 mod puppet;
+mod random;
 mod realm;
 mod rec;
 mod suite;

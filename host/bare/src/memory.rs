@@ -50,13 +50,22 @@ pub fn init() {
     unsafe { ALLOCATOR.0.lock().add_to_heap(HEAP.start, HEAP.end) };
 }
 
-/// `count` unused granules, aligned to their size. A test is too short to need them back.
+/// `count` unused granules, aligned to their size.
 pub fn pages(count: u64) -> Pa {
     let mut unused = UNUSED.lock();
     let start = unused.next_multiple_of(count.next_power_of_two() * PAGE);
     *unused = start + count * PAGE;
     assert!(*unused <= POOL.end, "out of granules");
     Pa(start)
+}
+
+/// Runs `work`, which must leave none of the granules that it took delegated or in use. Later calls
+/// of [`pages`] give those again, as they are.
+pub fn borrowing<R>(work: impl FnOnce() -> R) -> R {
+    let start = *UNUSED.lock();
+    let result = work();
+    *UNUSED.lock() = start;
+    result
 }
 
 /// An unused granule that holds `content`.
