@@ -37,7 +37,7 @@ pub fn wfe_exits_only_if_the_host_asks() {
     assert_eq!(rec.with(EnterFlags::TRAP_WFI).call(wait_for_an_event), Ok(7));
 }
 
-pub fn wfe_does_not_exit_after_an_event_or_while_it_watches_a_lock() {
+pub fn wfe_does_not_exit_after_an_event_or_at_its_first_look_at_a_lock() {
     let (_, mut rec) = Realm::running();
     let waits: [fn() -> Result<u64, Fault>; _] = [
         || attempt!("wfe"),
@@ -48,6 +48,14 @@ pub fn wfe_does_not_exit_after_an_event_or_while_it_watches_a_lock() {
     for wait in waits {
         assert_eq!(rec.with(TRAP_BOTH).call(wait), Ok(0));
     }
+}
+
+pub fn wfe_exits_if_the_lock_that_it_watches_stays_as_it_is() {
+    let spin = || attempt!("3: ldxr x2, [sp]\n wfe\n subs x0, x0, #1\n b.ne 3b", 10_000, 0);
+    let (_, mut rec) = Realm::running();
+    let (job, exit) = rec.with(EnterFlags::TRAP_WFE).until_exit(spin);
+    assert_wait(&exit, WFE, 0);
+    assert_eq!(rec.finish(job), Ok(0));
 }
 
 pub fn sev_on_another_cpu_keeps_wfe_from_exiting(cpus: Cpus<2>) {
