@@ -22,7 +22,7 @@ pub const SCRATCH: Ipa = Ipa(BASE.0 + 3 * PAGE);
 const REPORT: u16 = 0x9e7;
 
 pub const SMC: u32 = 0xd400_0003;
-pub const SVC: u32 = 0xd400_0001;
+const SVC: u32 = 0xd400_0001;
 pub const WFI: u32 = 0xd503_207f;
 /// `ldr x0, [x1]`
 pub const LOAD: u32 = 0xf940_0020;
@@ -30,7 +30,7 @@ pub const LOAD: u32 = 0xf940_0020;
 pub const STORE: u32 = 0xf900_0020;
 
 /// The PSTATE of EL1, on its own stack and with every exception masked.
-pub const EL1: u64 = 0x3c5;
+const EL1: u64 = 0x3c5;
 
 core::arch::global_asm!(
     include_str!("puppet.s"),
@@ -53,7 +53,7 @@ pub fn pages() -> [(Ipa, Pa); 4] {
 pub struct Order {
     /// X0 to X28. Both stack pointers, X29 and X30 get the last three.
     pub x: [u64; 29],
-    /// The instruction, and an `SVC` of the same instruction set.
+    /// The instruction, and an `SVC`.
     pub code: [u32; 2],
     pub pstate: u64,
 }
@@ -101,7 +101,7 @@ impl Report {
 
     /// Whether the instruction was executed, and the `SVC` behind it reached.
     pub fn completed(&self) -> bool {
-        matches!(self.esr >> 26, 0x11 | 0x15)
+        self.esr >> 26 == 0x15
     }
 
     /// The number of the call that the order made, if it made one. [`x0`](Self::x0) is its status.

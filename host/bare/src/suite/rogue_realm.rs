@@ -3,6 +3,7 @@
 //! A rogue is a puppet of a random shape and with random features. It lives until it has had its
 //! share of orders, has turned itself off, or has wrecked itself. Then the witness looks for harm.
 
+mod maze;
 mod orders;
 mod rogue;
 mod witness;
@@ -53,6 +54,10 @@ fn rampage(orders: u64) {
 
 pub fn random_instructions_and_calls_harm_nobody_else() {
     rampage(2000);
+}
+
+pub fn random_translation_tables_harm_nobody_else() {
+    maze::explore(random::seed(), 20_000);
 }
 
 fn change_a_vector() {

@@ -3,15 +3,13 @@
 
 use crate::check::sweep::Encoding;
 use crate::memory::{BLOCK, PAGE};
-use crate::puppet::{self, Order, Report};
+use crate::puppet::{Order, Report};
 use crate::random::{self, Dice};
 
 // Fields of an SPSR.
 const MODE: u64 = 0x1f;
 const EL1_ON_EL0_STACK: u64 = 0b0100;
 const EL1_ON_OWN_STACK: u64 = 0b0101;
-const AARCH32: u64 = 0b1_0000;
-const THUMB: u64 = 1 << 5;
 const ILLEGAL: u64 = 1 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,19 +17,15 @@ pub enum Kind {
     Call,
     El1,
     El0,
-    A32,
-    T32,
 }
 
 impl Kind {
-    pub const ALL: [Self; 5] = [Self::Call, Self::El1, Self::El0, Self::A32, Self::T32];
+    pub const ALL: [Self; 3] = [Self::Call, Self::El1, Self::El0];
 
     pub fn of(report: &Report) -> Self {
-        match (report.pstate & MODE, report.pstate & THUMB) {
+        match report.pstate & MODE {
             _ if report.function().is_some() => Self::Call,
-            (0, _) => Self::El0,
-            (AARCH32, 0) => Self::A32,
-            (AARCH32, _) => Self::T32,
+            0 => Self::El0,
             _ => Self::El1,
         }
     }
@@ -40,7 +34,7 @@ impl Kind {
 /// A class of instructions: the bits that are set in all of them, and those that vary.
 type Class = (u32, u32);
 
-const A64: &[Class] = &[
+const CLASSES: &[Class] = &[
     (0, !0),
     (0xd500_0000, 0x003f_ffff), // Any system instruction.
     (0xd508_7000, 0x0000_0fff), // Cache maintenance and address translation of EL1,
@@ -68,28 +62,6 @@ const A64: &[Class] = &[
     (0x8400_0000, 0x61ff_ffff), // and its loads and stores.
 ];
 
-const A32: &[Class] = &[
-    (0, !0),
-    (0xe000_0000, 0x0fff_ffff), // Any that is always executed.
-    (0xe400_0000, 0x01ff_f0fc), // Loads and stores,
-    (0xe800_0000, 0x01ff_7fff), // also of several registers.
-    (0xe320_f000, 0x0000_0007), // Hints.
-    (0xee00_0e10, 0x00ff_f1ef), // Any system register,
-    (0xec40_0e00, 0x001f_f1ff), // also of 64 bits,
-    (0xee09_0f1c, 0x0010_70e3), // those of the PMU,
-    (0xee0c_0f10, 0x0013_70e3), // of threads and timers,
-    (0xee00_0e10, 0x0011_7007), // and of debug.
-    (0xec00_0a00, 0x03ff_f1ff), // FP.
-];
-
-/// The first halfword is the upper one. Those of A32 that start with 0xec to 0xee are the same.
-const T32: &[Class] = &[
-    (0, !0),
-    (0x6000_6000, 0x1fff_1fff), // Loads and stores of 16 bits,
-    (0xf800_0000, 0x00ff_ffff), // and of 32.
-    (0xbf00_6000, 0x00ff_1fff), // IT or a hint, and then one.
-];
-
 /// What orders are made of.
 pub struct Material<'a> {
     pub encodings: &'a [Encoding],
@@ -99,33 +71,29 @@ pub struct Material<'a> {
 
 impl Material<'_> {
     pub fn order(&self, dice: &Dice) -> Order {
-        let one_of = |classes| {
-            let (set, free): Class = dice.pick(classes);
-            set | dice.word() as u32 & free
-        };
-        let a64 = || if dice.one_in(3) { self.register_access(dice) } else { one_of(A64) };
-        let (code, mode) = match dice.below(20) {
+        let mode = match dice.below(20) {
             0..4 => {
                 let (page, base) = (dice.pick(self.pages), dice.pick(self.pages));
                 let top = base.wrapping_add(dice.pick(&[PAGE, 2 * PAGE, BLOCK]));
                 return Order::call(random::realm_call(dice, page, [base, top]));
             }
-            4..12 => ([a64(), puppet::SVC], EL1_ON_OWN_STACK),
-            12 => ([a64(), puppet::SVC], EL1_ON_EL0_STACK),
-            13..16 => ([a64(), puppet::SVC], 0),
-            16..18 => ([one_of(A32), 0xef00_0000], AARCH32),
-            _ => {
-                let word = one_of(if dice.one_in(2) { T32 } else { &A32[5..] });
-                ([word.rotate_left(16), 0xdf00_df00], AARCH32 | THUMB)
-            }
+            4..15 => EL1_ON_OWN_STACK,
+            15 => EL1_ON_EL0_STACK,
+            _ => 0,
+        };
+        let (set, free) = dice.pick(CLASSES);
+        let instruction = if dice.one_in(3) {
+            self.register_access(dice)
+        } else {
+            set | dice.word() as u32 & free
         };
         let pstate = match dice.below(50) {
-            // This may ask for EL2 or EL3.
+            // This may ask for EL2, EL3 or AArch32.
             0 => dice.word(),
-            1..20 => dice.word() & !(MODE | THUMB | ILLEGAL) | mode,
+            1..20 => dice.word() & !(MODE | ILLEGAL) | mode,
             _ => mode,
         };
-        Order { x: core::array::from_fn(|_| self.value(dice)), code, pstate }
+        Order { pstate, ..Order::new(instruction, &[(); 29].map(|()| self.value(dice))) }
     }
 
     /// `MSR` or `MRS`, of a register that exists at some level.
