@@ -116,7 +116,7 @@ static long use_points(int type, const volatile int *first, void (*hit)(int inde
 }
 
 extern const int returns[];
-asm(".pushsection .text\n returns: .rept 64\n ret\n .endr\n .popsection");
+asm(".pushsection .text\n .global returns\n returns: .rept 64\n ret\n .endr\n .popsection");
 
 static void call(int index)
 {

@@ -9,9 +9,10 @@
 #include "exercise.h"
 
 #define MAX_CPUS 8
-#define ROUNDS 50
-#define STEPS 1000
-#define PAGES 64
+#define ROUNDS 24
+#define STEPS 20000
+// Few, since a contended lock of the kernel costs a time slice where CPUs outnumber cores.
+#define PAGES 2
 #define WORDS_PER_PAGE 512
 
 static long cpus;
