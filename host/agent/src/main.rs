@@ -55,6 +55,7 @@ fn main() -> ExitCode {
 }
 
 fn serve() -> Result<Infallible> {
+    memory::return_freed_buffers();
     let host = Arc::new(Host::new()?);
     let port = port::open().context("cannot open the launcher's port")?;
     let listener = Listener::new(port.try_clone()?, port).context("cannot greet the launcher")?;

@@ -7,6 +7,7 @@ use std::fs;
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, ensure};
+use nix::libc;
 use redoubt_protocol::sync::lock;
 
 const MIB: u64 = 1 << 20;
@@ -31,6 +32,16 @@ pub fn available() -> Result<u64> {
         })
         .context("/proc/meminfo has no MemAvailable")?;
     Ok((kibibytes << 10).saturating_sub(HOST_RESERVE))
+}
+
+/// Makes this program's large buffers go back to the kernel when they are freed.
+///
+/// By default glibc raises this threshold at the first such `free`, and then each thread's arena
+/// keeps the buffers of streams that are long gone: several MiB after a few guests.
+pub fn return_freed_buffers() {
+    const LARGE_BUFFER: libc::c_int = 128 << 10;
+    // SAFETY: the call takes no pointer, and only tunes the allocator.
+    unsafe { libc::mallopt(libc::M_MMAP_THRESHOLD, LARGE_BUFFER) };
 }
 
 /// What a guest can cost the host. Its files exist twice: in its folder and in the VMM.

@@ -5,4 +5,3 @@ mod folders;
 mod identity;
 mod kvm;
 mod large;
-mod memory;
