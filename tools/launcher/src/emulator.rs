@@ -31,6 +31,10 @@ const LAST_WORDS: Duration = Duration::from_secs(2);
 const HOST_FILE_ROOM: Size = Size::from_bytes(PAYLOAD_ROOM.bytes() / 2);
 const HOST_INITRD_ADDRESS: u64 = PAYLOAD_ADDRESS + HOST_FILE_ROOM.bytes();
 
+/// Starts the host's programs with the SVE vector length that its kernel boots with. QEMU would
+/// translate the kernel anew for another, and the monitor has less to save.
+const SHORT_VECTORS: &str = "sysctl.abi.sve_default_vector_length=16";
+
 /// A running emulated machine. Dropping it pulls the plug, and so does the death of this process.
 pub struct Emulator {
     process: Tethered,
@@ -71,7 +75,7 @@ impl Emulator {
         // -bios it merely offers that file through fw_cfg, where nothing looks for it.
         qemu.option("-kernel", "/dev/null");
         let initrd = format!("initrd={HOST_INITRD_ADDRESS:#x},{}", initrd.len());
-        qemu.option("-append", &format!("console=ttyAMA0 quiet panic=-1 {initrd}"));
+        qemu.option("-append", &format!("console=ttyAMA0 quiet panic=-1 {SHORT_VECTORS} {initrd}"));
         qemu.option("-action", "reboot=shutdown");
 
         let link = qemu.channel("link")?;
