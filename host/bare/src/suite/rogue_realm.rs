@@ -14,9 +14,10 @@ use self::orders::Kind;
 use self::rogue::{Rogue, Tally};
 use self::witness::Witness;
 use crate::check::registers::{set_simd, simd};
+use crate::fault::Fault;
 use crate::memory::{self, write64};
 use crate::random::{self, Dice};
-use crate::realm::{FREE, READ_WRITE};
+use crate::realm::{FREE, READ_WRITE, Realm};
 
 const ORDERS_PER_LIFE: u64 = 150;
 
@@ -60,6 +61,21 @@ pub fn random_translation_tables_harm_nobody_else() {
     maze::explore(random::seed(), 20_000);
 }
 
+/// The realm's ID registers deny it, and QEMU aborts on some of its unpredictable instructions.
+pub fn a_realm_cannot_enter_aarch32() {
+    const ILLEGAL_STATE: u64 = 0x0e;
+    const USER_MODE: u64 = 0x3d0;
+    // The word is `mrrc p15, 0, pc, r0, c14`.
+    let enter = || {
+        attempt!(
+            "msr spsr_el1, x0; adr x2, 3f; msr elr_el1, x2; eret; 3: .word 0xec50ff0e",
+            USER_MODE,
+            0
+        )
+    };
+    assert_eq!(Realm::running().1.call(enter).map_err(Fault::class), Err(ILLEGAL_STATE));
+}
+
 fn change_a_vector() {
     let mut state = simd();
     state[0] ^= 1;
@@ -67,8 +83,9 @@ fn change_a_vector() {
 }
 
 pub fn the_witness_notices_each_kind_of_harm() {
+    type Deed = fn(&mut Witness);
     let (dice, mut witness) = (Dice::new(1, 0), Witness::new());
-    let harms: [(&str, fn(&mut Witness)); _] = [
+    let harms: [(&str, Deed); _] = [
         (witness::HOST_SYSTEM_REGISTERS, |_| msr!("tpidr_el1", !mrs!("tpidr_el1"))),
         (witness::HOST_VECTORS, |_| change_a_vector()),
         (witness::BYSTANDER_REGISTERS, |w| w.in_bystander(|| msr!("tpidr_el0", 1))),
