@@ -80,6 +80,9 @@ pub fn outcome(
     Err(fault)
 }
 
+/// An instruction on an address, such as [`load`].
+pub type Access = fn(u64) -> Result<u64, Fault>;
+
 /// Reads a word.
 pub fn load(address: u64) -> Result<u64, Fault> {
     attempt!("ldr x0, [x1]", 0, address)

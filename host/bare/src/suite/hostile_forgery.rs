@@ -40,7 +40,8 @@ pub fn a_forged_syndrome_does_not_choose_the_register_that_a_load_fills() {
         gprs[1] = UNPROTECTED.0;
         gprs
     };
-    let accesses: [(fn(Gprs) -> Gprs, u64); _] = [
+    type Instruction = fn(Gprs) -> Gprs;
+    let accesses: [(Instruction, u64); _] = [
         (|gprs| with_gprs!("ldrb w5, [x1]", gprs), 0xff),
         (|gprs| with_gprs!("strb w5, [x1]", gprs), registers()[5]),
     ];

@@ -8,7 +8,7 @@ use redoubt_abi::{Ipa, Pa};
 use crate::arch::Smc;
 use crate::check::{OK, during, holds_pattern, linger, patterned_page, write_pattern};
 use crate::cpus::Cpus;
-use crate::fault::{Fault, jump, load, store};
+use crate::fault::{Access, Fault, jump, load, store};
 use crate::memory::{self, BLOCK, GIB, PAGE, delegated, page_with};
 use crate::realm::{FREE, READ_WRITE, Realm, UNPROTECTED};
 use crate::rec::Rec;
@@ -17,8 +17,6 @@ use crate::rec::Rec;
 const SHARED: Ipa = Ipa(UNPROTECTED.0 + GIB);
 /// Far enough into a block that forgetting only its first page would not do.
 const INSIDE: u64 = 77 * PAGE;
-
-type Access = fn(u64) -> Result<u64, Fault>;
 
 /// Whether a REC's second `access` to `ipa` works, if the host acts between that and the first.
 fn works_after(

@@ -221,7 +221,8 @@ macro_rules! swap {
 pub fn the_hosts_traps_and_switches_do_not_apply_to_a_realm() {
     /// `HCR_EL2` without E2H, TGE and stage 2, none of which the control would survive.
     const HCR: u64 = !(1 << 34 | 1 << 27 | 1 << 12 | 1);
-    let controls: [(&str, fn(u64) -> u64, u64); _] = [
+    type Swap = fn(u64) -> u64;
+    let controls: [(&str, Swap, u64); _] = [
         ("HFGRTR_EL2", swap!("s3_4_c1_c1_4"), u64::MAX),
         ("HFGWTR_EL2", swap!("s3_4_c1_c1_5"), u64::MAX),
         ("HFGITR_EL2", swap!("s3_4_c1_c1_6"), u64::MAX),

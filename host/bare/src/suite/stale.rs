@@ -11,7 +11,7 @@ use redoubt_abi::{Ipa, Pa};
 use crate::arch::{Smc, wait_until};
 use crate::check::{assert_missing_page, vm};
 use crate::cpus::Cpus;
-use crate::fault::{EXPECTED, Fault, load, store};
+use crate::fault::{Access, EXPECTED, Fault, load, store};
 use crate::memory::{BLOCK, GIB, PAGE, granules, page_with, pages, read64, write64};
 use crate::platform;
 use crate::realm::{FREE, Realm};
@@ -27,7 +27,6 @@ const TABLE: u64 = 0b11;
 const STAGE_1: u64 = 1 << 11 | 1 << 10 | 1;
 const STAGE_2: u64 = 1 << 10 | 0b11 << 6 | 0b1111 << 2 | 1;
 
-type Access = fn(u64) -> Result<u64, Fault>;
 const ACCESSES: [Access; 3] = [load, |address| store(address + 16, 0).map(|()| 0), jump];
 
 /// Calls the code at `address`. After a `BLR`, QEMU would ask the TLB if the page is guarded, and
@@ -122,6 +121,7 @@ pub fn a_host_that_translates_like_the_rmm_does_not_get_the_rmms_entries() {
     msr!("mair_el2", 0xff);
     msr!("tcr_el2", TCR);
     msr!("ttbr0_el2", page_with(&[0, GIB | READ_ONLY_BLOCK]).0);
+    let off = mrs!("sctlr_el2");
     let fault_code_at = |address: u64| {
         let esr: u64;
         // SAFETY: nothing is written while the MMU is on. The vectors change only these registers.
@@ -129,7 +129,7 @@ pub fn a_host_that_translates_like_the_rmm_does_not_get_the_rmms_entries() {
             asm!(
                 "adr x16, 2f", "msr sctlr_el2, {on}", "isb", "ldr xzr, [{address}]", "mov x17, #0",
                 "2: msr sctlr_el2, {off}", "isb",
-                on = in(reg) SCTLR, off = in(reg) mrs!("sctlr_el2"), address = in(reg) address,
+                on = in(reg) SCTLR, off = in(reg) off, address = in(reg) address,
                 inout("x17") EXPECTED => esr,
                 out("x13") _, out("x14") _, out("x15") _, out("x16") _,
             );
@@ -193,7 +193,7 @@ pub fn the_host_translates_a_vms_address_through_that_vms_stage_2() {
 pub fn each_invalidation_reaches_an_address_space_whether_or_not_it_is_in_use() {
     const ASID: u64 = 1 << 48;
     const OF_4_KIB_PAGES: u64 = 1 << 46;
-    let invalidations: [fn(u64) -> Result<u64, Fault>; _] = [
+    let invalidations: [Access; _] = [
         |page| attempt!("tlbi vae1, x0\n dsb ish", ASID | page, 0),
         |page| attempt!("tlbi vaale1is, x0\n dsb ish", page, 0),
         // RVAE1, from the page before.

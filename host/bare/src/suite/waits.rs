@@ -93,7 +93,8 @@ pub fn a_realm_can_trap_wfe_at_its_el0() {
 
 pub fn the_exit_for_a_timed_wait_shows_the_timeout() {
     let (_, mut rec) = Realm::running();
-    let waits: [(u64, fn() -> Result<u64, Fault>); _] = [
+    type Wait = fn() -> Result<u64, Fault>;
+    let waits: [(u64, Wait); _] = [
         (WFIT, || attempt!(".arch_extension wfxt\n wfit x1", 7, NEVER)),
         (WFIT, || attempt!(".arch_extension wfxt\n mov x30, x1\n wfit x30", 7, NEVER)),
         (WFET, || attempt!(".arch_extension wfxt\n wfe\n wfet x1", 7, NEVER)),

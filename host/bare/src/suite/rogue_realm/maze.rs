@@ -6,7 +6,7 @@ use redoubt_abi::rmi::{DataFlags, EnterFlags, ExitReason};
 use redoubt_abi::{Ipa, Pa};
 
 use crate::check::{holds_pattern, patterned_page};
-use crate::fault::{Fault, jump, load, store};
+use crate::fault::{Access, jump, load, store};
 use crate::memory::{self, BLOCK, GIB, PAGE, Page, granules, page_with};
 use crate::random::Dice;
 use crate::realm::{FREE, READ_ONLY, READ_WRITE, Realm, UNPROTECTED};
@@ -49,7 +49,7 @@ fn wander(dice: &Dice) -> bool {
     const LOWER: u64 = 25;
     /// `TG1`, `IPS`, hardware updates, and the other controls of the upper half, but for its size.
     const FREE_BITS: u64 = 0x0900_05d7_ff40_0000;
-    let accesses: [fn(u64) -> Result<u64, Fault>; _] = [
+    let accesses: [Access; _] = [
         load,
         jump,
         |address| store(address, 0).map(|()| 0),
