@@ -37,10 +37,16 @@ impl Identity {
         }
     }
 
-    /// The realm key's signature of `digest`, or `None` if the caller has to ask again.
-    pub fn sign(&'static self, digest: &Digest) -> Option<Signature> {
+    /// The realm key's signature of `digest`, or `None` if the caller has to ask again. The signature
+    /// is kept for one more call, unless this is the `last`.
+    pub fn sign(&'static self, digest: &Digest, last: bool) -> Option<Signature> {
         // The digest chooses the signer, so that the caller finds it again from any CPU.
-        self.signers[digest[0] as usize % TASKS].try_lock()?.sign(&self.realm_key, digest)
+        let mut signer = self.signers[digest[0] as usize % TASKS].try_lock()?;
+        let signature = signer.sign(&self.realm_key, digest)?;
+        if last {
+            signer.forget();
+        }
+        Some(signature)
     }
 
     pub fn sealing_key(&self, context: &[u8]) -> Option<Zeroizing<[u8; 32]>> {

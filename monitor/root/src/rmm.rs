@@ -72,7 +72,7 @@ impl el3::Handler for Services {
     }
 
     fn sign(&mut self, digest: [u64; 6], half: u64) -> Outcome<[u64; 6], Answer> {
-        let signature = self.0.identity.sign(&transmute!(digest));
+        let signature = self.0.identity.sign(&transmute!(digest), half != 0);
         Ok(part(&signature.ok_or(INCOMPLETE.because("interrupted"))?, half)?)
     }
 

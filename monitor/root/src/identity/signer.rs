@@ -14,7 +14,7 @@ pub fn sign(key: &SigningKey, digest: &Digest) -> Signature {
     signature.to_bytes().into()
 }
 
-/// Works on one signature at a time, and remembers the last.
+/// Works on one signature at a time, and keeps the last until it has been collected.
 ///
 /// A caller that finds another's signature unfinished finishes that first. So no work is thrown
 /// away, and a realm that is never run again holds nothing up.
@@ -42,5 +42,11 @@ impl Signer {
             self.last = Some(self.task.resume()?);
             self.busy = false;
         }
+    }
+
+    /// Drops the last signature. If it stayed, a quick answer would tell a realm that the same
+    /// claims have been signed before, perhaps for another realm.
+    pub fn forget(&mut self) {
+        self.last = None;
     }
 }
