@@ -52,6 +52,8 @@ pub mod platform {
     pub const IMPLEMENTATION_ID: u32 = 2396;
     /// The boot stages, each a map of [`component`](super::component) claims.
     pub const SOFTWARE_COMPONENTS: u32 = 2399;
+    /// Where to find a verifier for the token. It is optional.
+    pub const VERIFICATION_SERVICE: u32 = 2400;
     /// The [`BootFlags`](crate::boot::BootFlags).
     pub const CONFIG: u32 = 2401;
     /// The name of the boot measurements' hash algorithm.

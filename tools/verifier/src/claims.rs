@@ -155,7 +155,6 @@ impl RealmClaims {
 
 impl PlatformClaims {
     pub(crate) fn decode(payload: &[u8]) -> Result<Self> {
-        const VERIFICATION_SERVICE: u32 = 2400;
         let claims = Item::decode(payload)?;
         let claims = claims.map()?;
         claims.required(token::PROFILE, "the profile", profile(platform::PROFILE_NAME))?;
@@ -176,7 +175,7 @@ impl PlatformClaims {
             )?,
             hash: claims.required(platform::HASH_ALGORITHM, "the hash algorithm", Item::text)?,
             verification_service: claims.optional(
-                VERIFICATION_SERVICE,
+                platform::VERIFICATION_SERVICE,
                 "the verification service",
                 Item::text,
             )?,

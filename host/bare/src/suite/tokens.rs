@@ -120,9 +120,25 @@ pub fn signing_yields_to_interrupts_and_gives_the_same_token() {
     let mut rec = rec_with_page();
     let interrupted = fetch_under_interrupts(&mut rec, 1, usize::MAX).unwrap();
     assert!(interrupted.empty_calls > 0, "the signature never yielded");
-    // The monitor remembers a few signatures.
-    (2..40).for_each(|challenge| _ = rec.call(move || fetch(challenge, PAGE)));
     assert_eq!(rec.call(|| fetch(1, PAGE)), Fetched { empty_calls: 0, ..interrupted });
+}
+
+pub fn a_token_that_another_realm_has_had_is_signed_again() {
+    let first = rec_with_page().call(|| fetch(1, PAGE));
+    let again = fetch_under_interrupts(&mut rec_with_page(), 1, usize::MAX).unwrap();
+    assert_eq!(again.checksum, first.checksum);
+    assert!(again.empty_calls > 0, "the signature was there at once");
+}
+
+pub fn the_platform_token_names_a_verifier() {
+    // In CBOR: the label 2400, and a text of 14 bytes.
+    const CLAIM: &[u8] = b"\x19\x09\x60\x6eredoubt verify";
+    assert!(rec_with_page().call(|| {
+        Smc.attestation_token_init([0; 8]).ok().unwrap();
+        let size = Smc.attestation_token_continue(FREE, 8, PAGE - 8).ok().unwrap();
+        let token: [u8; 2048] = memory::read(FREE.0 + 8);
+        token[..size as usize].windows(CLAIM.len()).any(|bytes| bytes == CLAIM)
+    }));
 }
 
 pub fn signatures_that_the_host_abandons_hold_nobody_up() {

@@ -44,7 +44,7 @@ fn claims(w: &mut Writer, challenge: &[u8], machine: &VerifyingKey, boot: &Hando
         lifecycle::ASSEMBLY_AND_TEST
     };
     let instance = token::instance_id(machine.to_sec1_point(false).as_bytes());
-    w.map(8)?;
+    w.map(9)?;
     w.u32(token::CHALLENGE)?.bytes(challenge)?;
     w.u32(platform::INSTANCE_ID)?.bytes(&instance)?;
     w.u32(token::PROFILE)?.str(platform::PROFILE_NAME)?;
@@ -52,6 +52,8 @@ fn claims(w: &mut Writer, challenge: &[u8], machine: &VerifyingKey, boot: &Hando
     w.u32(platform::IMPLEMENTATION_ID)?.bytes(&token::implementation_id())?;
     w.u32(platform::SOFTWARE_COMPONENTS)?;
     components(w, boot)?;
+    // Optional, but Arm's compliance suite refuses a token without it.
+    w.u32(platform::VERIFICATION_SERVICE)?.str("redoubt verify")?;
     w.u32(platform::CONFIG)?.bytes(&boot.flags.bits().to_le_bytes())?;
     w.u32(platform::HASH_ALGORITHM)?.str("sha-256").map(drop)
 }
