@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 
 use anyhow::{Result, ensure};
-use libc::{IFF_NO_PI, IFF_TAP, IFF_VNET_HDR, IFNAMSIZ, c_char, c_int, c_short};
+use libc::{IFF_NO_PI, IFF_TAP, IFF_VNET_HDR, IFNAMSIZ, c_char, c_int, c_short, c_uint, c_ulong};
 
 use crate::virtio::net::HEADER_SIZE;
 
@@ -38,4 +38,12 @@ pub fn open(name: &str) -> Result<File> {
     };
     ensure!(!failed, io::Error::last_os_error());
     Ok(tap)
+}
+
+/// Says which work the host may leave undone in the frames that it sends, as `TUN_F_*` bits.
+pub fn set_offloads(tap: &File, offloads: c_uint) -> io::Result<()> {
+    // SAFETY: this call takes a number, and no pointer.
+    let result =
+        unsafe { libc::ioctl(tap.as_raw_fd(), libc::TUNSETOFFLOAD, c_ulong::from(offloads)) };
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }

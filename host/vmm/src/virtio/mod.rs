@@ -26,6 +26,12 @@ impl From<virtio_queue::Error> for DriverError {
     }
 }
 
+impl From<vm_memory::GuestMemoryError> for DriverError {
+    fn from(_: vm_memory::GuestMemoryError) -> Self {
+        Self
+    }
+}
+
 /// For reads and writes of a request's buffers, which fail only when those are too short.
 impl From<std::io::Error> for DriverError {
     fn from(_: std::io::Error) -> Self {

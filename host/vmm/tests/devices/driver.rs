@@ -32,7 +32,7 @@ pub fn ring(queue: usize) -> u64 {
     RAM_BASE + 0x1000 * queue as u64
 }
 
-/// It has at most one request in each queue, always at descriptor 0.
+/// But for [`Driver::add_buffer`], it has at most one request in each queue, at descriptor 0.
 pub struct Driver {
     pub transport: Arc<Transport>,
     pub memory: Memory,
@@ -59,7 +59,11 @@ impl Driver {
     }
 
     pub fn restart(&mut self) {
-        self.negotiate(self.offered_features());
+        self.restart_without(0);
+    }
+
+    pub fn restart_without(&mut self, features: u64) {
+        self.negotiate(self.offered_features() & !features);
         self.submitted = [0; 3];
         for queue in 0..self.submitted.len() {
             self.store(ring(queue), &[0; 0x1000]);
@@ -146,9 +150,38 @@ impl Driver {
         self.submit_chain(queue, &chain);
     }
 
+    /// Submits `room` bytes for the device to write, beside those that are waiting.
+    pub fn add_buffer(&mut self, queue: usize, room: u32) {
+        let slot = self.submitted[queue] % RING_SIZE;
+        let descriptor = Descriptor::new(Self::added_buffer(queue, slot.into()), room, WRITE, 0);
+        let place = ring(queue) + 16 * u64::from(slot);
+        self.memory.write_obj(descriptor, GuestAddress(place)).unwrap();
+        self.store(ring(queue) + AVAILABLE + 4 + 2 * u64::from(slot), &slot.to_le_bytes());
+        self.publish(queue, 1);
+    }
+
+    /// Waits for the added buffer with this number, counted from 0, and returns what it got.
+    #[track_caller]
+    pub fn filled_buffer(&self, queue: usize, number: u16) -> Vec<u8> {
+        eventually(|| (self.completed(queue) > number).then_some(()));
+        let entry = ring(queue) + USED + 4 + 8 * u64::from(number % RING_SIZE);
+        let [slot, length]: [u32; 2] = self.memory.read_obj(GuestAddress(entry)).unwrap();
+        let mut content = vec![0; length as usize];
+        let address = GuestAddress(Self::added_buffer(queue, slot));
+        self.memory.read_slice(&mut content, address).unwrap();
+        content
+    }
+
+    fn added_buffer(queue: usize, slot: u32) -> u64 {
+        Self::buffers(queue).1 + (u64::from(slot) << 17)
+    }
+
+    pub fn completed(&self, queue: usize) -> u16 {
+        self.memory.load(GuestAddress(ring(queue) + USED + 2), SeqCst).unwrap()
+    }
+
     pub fn is_complete(&self, queue: usize) -> bool {
-        let used: u16 = self.memory.load(GuestAddress(ring(queue) + USED + 2), SeqCst).unwrap();
-        used == self.submitted[queue]
+        self.completed(queue) == self.submitted[queue]
     }
 
     /// Waits for the last request, and returns the first `length` bytes of its output buffer.
