@@ -1,8 +1,8 @@
 //! Network interfaces, in the calling thread's network namespace.
 
-use std::io;
 use std::net::{Ipv4Addr, UdpSocket};
 use std::os::fd::AsRawFd;
+use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::libc::{self, c_char, c_short, c_ulong};
@@ -10,11 +10,17 @@ use redoubt_protocol::guest::NETMASK;
 
 type Argument = libc::__c_anonymous_ifr_ifru;
 
+/// TCP sizes a burst to what it has lately sent in a millisecond. Under emulation each burst costs
+/// more than that, so a connection can stay at two segments. This setting is their least number.
+const FEWEST_SEGMENTS: &str = "/proc/sys/net/ipv4/tcp_min_tso_segs";
+const SEGMENTS_IN_64_KIB: &str = "44";
+
 /// Gives an interface its address on a guest's network, and brings it up.
 pub fn configure(interface: &str, address: Ipv4Addr) -> io::Result<()> {
     set(interface, libc::SIOCSIFADDR, address_argument(address))?;
     set(interface, libc::SIOCSIFNETMASK, address_argument(NETMASK))?;
-    bring_up(interface)
+    bring_up(interface)?;
+    fs::write(FEWEST_SEGMENTS, SEGMENTS_IN_64_KIB)
 }
 
 pub(crate) fn bring_up(interface: &str) -> io::Result<()> {
