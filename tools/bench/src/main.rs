@@ -20,7 +20,7 @@ struct Arguments {
     /// What to measure. The default is all
     #[arg(value_name = "GROUP")]
     groups: Vec<Group>,
-    /// How often to measure each wall-clock figure
+    /// How often to measure each wall-clock figure. Workloads in guests run twice as often
     #[arg(long, value_name = "N", default_value_t = 7, value_parser = value_parser!(u32).range(1..=1000))]
     rounds: u32,
     /// Also compare with this flash image of Arm's firmware, in the group `emulator`

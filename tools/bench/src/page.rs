@@ -94,7 +94,7 @@ mod tests {
         let filled = fill(&page(), &report()).unwrap();
         assert_eq!((filled.matches("Prose.\n").count(), filled.contains("stale")), (4, false));
         assert!(filled.contains(&report().table(Kind::Overhead).unwrap()), "{filled}");
-        assert!(filled.contains("Rounds: 2. Computer: an abacus."), "{filled}");
+        assert!(filled.contains("`boot`: 2 rounds on an abacus."), "{filled}");
         assert!(filled.contains("overhead.svg") && !filled.contains("speed-up.svg"), "{filled}");
         assert_eq!(fill(&filled, &report()).unwrap(), filled);
     }

@@ -1,5 +1,6 @@
 //! The results of a run, and their files.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -94,16 +95,16 @@ impl Report {
 
     /// Where the figures of one kind were measured, and how often: a sentence for each case.
     pub fn origin(&self, kind: Kind) -> Vec<String> {
-        let mut sentences = Vec::new();
-        for Measurement { computer, figures, .. } in &self.groups {
-            for figure in figures.iter().filter(|figure| figure.kind == kind) {
-                let sentence = format!("Rounds: {}. Computer: {computer}.", figure.ours.len());
-                if !sentences.contains(&sentence) {
-                    sentences.push(sentence);
-                }
+        let mut cases = BTreeMap::<_, Vec<_>>::new();
+        for Measurement { group, computer, figures } in &self.groups {
+            if let Some(figure) = figures.iter().find(|figure| figure.kind == kind) {
+                cases.entry((figure.ours.len(), computer)).or_default().push(format!("`{group}`"));
             }
         }
-        sentences
+        let sentence = |((rounds, computer), groups): (_, Vec<_>)| {
+            format!("{}: {rounds} rounds on {computer}.", groups.join(", "))
+        };
+        cases.into_iter().map(sentence).collect()
     }
 
     /// A line for each of these instruction `counts` that has grown too much, or is not in here.

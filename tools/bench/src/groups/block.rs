@@ -16,7 +16,7 @@ const FIDELIUS: (&str, f64) = ("Fidelius", 1.23);
 
 /// One job for each row. They share a run because fio is slow to start.
 const FIO: &str = "/usr/bin/fio --output-format=json --thread --clocksource=clock_gettime \
-    --filename=/dev/vda --direct=1 --ioengine=psync --time_based --runtime=1 --stonewall \
+    --filename=/dev/vda --direct=1 --ioengine=psync --time_based --runtime=400ms --stonewall \
     --name=1 --rw=randread --bs=4k --name=2 --rw=randwrite --bs=4k \
     --name=3 --rw=read --bs=1m --name=4 --rw=write --bs=1m";
 

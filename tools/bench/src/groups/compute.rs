@@ -12,15 +12,15 @@ const PEF: (&str, f64) = ("PEF", 1.0);
 /// Its bound for SPEC, without memory encryption.
 const FIDELIUS: (&str, f64) = ("Fidelius", 1.01);
 
-const XZ: &str = "echo start $EPOCHREALTIME && /usr/bin/xz -1 -T1 </lib/libc.so.6 >/dev/null \
-                  && echo end $EPOCHREALTIME";
-const MBW: &str = "/usr/bin/mbw -q -n 20 -t0 32";
-const HACKBENCH: &str = "/usr/bin/hackbench --groups 2 --fds 10 --loops 50";
+const XZ: &str = "head -c 256k /lib/libc.so.6 >/tmp/input && echo start $EPOCHREALTIME \
+                  && /usr/bin/xz -1 -T1 </tmp/input >/dev/null && echo end $EPOCHREALTIME";
+const MBW: &str = "/usr/bin/mbw -q -n 6 -t0 32";
+const HACKBENCH: &str = "/usr/bin/hackbench --groups 2 --fds 10 --loops 15";
 
 pub fn measure(lab: &Lab) -> Result<Vec<Figure>> {
     let mut guests = Guests::boot(lab, "compute", TARGET, |_| Ok(Vec::new()))?;
 
-    let row = Row { name: "xz, compressing libc", unit: "s", published: &[PEF, FIDELIUS] };
+    let row = Row { name: "xz, compressing 256 KiB", unit: "s", published: &[PEF, FIDELIUS] };
     guests.compare([row], |guest| {
         let output = guest.shell.run(XZ)?;
         Ok([number_after("end", &output)? - number_after("start", &output)?])

@@ -11,6 +11,9 @@ use crate::{Figure, Kind, Lab};
 /// Room for fio, whose libraries are part of the initrd.
 const MEMORY: &str = "512M";
 
+/// These targets are near the computer's noise, which many short rounds cancel best.
+const MORE_ROUNDS: u32 = 2;
+
 /// CCA's bound for most of its applications.
 pub const CCA: (&str, f64) = ("CCA", 1.08);
 
@@ -45,12 +48,12 @@ impl Guests {
     ) -> Result<Self> {
         let boot = |name, is_realm: bool| -> Result<Guest> {
             let mut options = options(name)?;
-            options.extend(["--memory", MEMORY].map(OsString::from));
+            options.extend(["--memory", MEMORY, "--host-cpus", "1"].map(OsString::from));
             options.extend((!is_realm).then(|| "--normal".into()));
             Ok(Guest { is_realm, shell: Shell::open(lab, name, workloads, &options)? })
         };
         let both = [boot("realm", true)?, boot("ordinary", false)?];
-        Ok(Self { rounds: lab.rounds, target, both, figures: Vec::new() })
+        Ok(Self { rounds: MORE_ROUNDS * lab.rounds, target, both, figures: Vec::new() })
     }
 
     /// Adds a figure for each cost that `work` gives.

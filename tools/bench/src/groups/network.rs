@@ -12,6 +12,8 @@ const PEF: (&str, f64) = ("PEF", 1.45);
 
 /// Every guest's address, on a network of its own.
 const GUEST: &str = "10.0.2.15";
+/// At the usual rate, an idle server's housekeeping takes a tenth of the CPU from the other guest.
+const REDIS: &str = "redis-server --protected-mode no --save '' --hz 1 --daemonize yes";
 const REDIS_PORT: u16 = 6379;
 const FIRST_IPERF_PORT: u16 = 5201;
 
@@ -20,16 +22,19 @@ pub fn measure(lab: &Lab) -> Result<Vec<Figure>> {
     let mut host = Host::open(lab)?;
 
     for guest in &mut guests.both {
-        serve(guest, "redis-server --protected-mode no --save '' --daemonize yes", REDIS_PORT)?;
+        serve(guest, REDIS, REDIS_PORT)?;
     }
     for (name, options) in [
-        ("Redis SET, 50 clients", "-t set -c 50 -n 2000"),
-        ("Redis GET, 1 client", "-t get -c 1 -n 1000"),
+        ("Redis SET, 50 clients", "-t set -c 50 -n 600"),
+        ("Redis GET, 1 client", "-t get -c 1 -n 250"),
     ] {
         guests.compare([Row { name, unit: "ms", published: &[CCA, PEF] }], |guest| {
             let client = format!("redis-benchmark -h {GUEST} --csv {options}");
             Ok([request_time(&host.run_client(guest, &client)?)?])
         })?;
+    }
+    for guest in &mut guests.both {
+        guest.shell.run("killall redis-server")?;
     }
 
     // A server is deaf for a moment after each client, so each client gets a new one.
