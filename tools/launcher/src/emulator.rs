@@ -34,6 +34,8 @@ const HOST_INITRD_ADDRESS: u64 = PAYLOAD_ADDRESS + HOST_FILE_ROOM.bytes();
 /// Starts the host's programs with the SVE vector length that its kernel boots with. QEMU would
 /// translate the kernel anew for another, and the monitor has less to save.
 const SHORT_VECTORS: &str = "sysctl.abi.sve_default_vector_length=16";
+/// The driver sleeps while it waits for the TPM's answers. Linux still has it ready before `init`.
+const TPM_IN_BACKGROUND: &str = "driver_async_probe=tpm_tis";
 
 /// A running emulated machine. Dropping it pulls the plug, and so does the death of this process.
 pub struct Emulator {
@@ -75,7 +77,8 @@ impl Emulator {
         // -bios it merely offers that file through fw_cfg, where nothing looks for it.
         qemu.option("-kernel", "/dev/null");
         let initrd = format!("initrd={HOST_INITRD_ADDRESS:#x},{}", initrd.len());
-        qemu.option("-append", &format!("console=ttyAMA0 quiet panic=-1 {SHORT_VECTORS} {initrd}"));
+        let line = ["console=ttyAMA0 quiet panic=-1", SHORT_VECTORS, TPM_IN_BACKGROUND, &initrd];
+        qemu.option("-append", &line.join(" "));
         qemu.option("-action", "reboot=shutdown");
 
         let link = qemu.channel("link")?;
