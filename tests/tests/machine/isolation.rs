@@ -2,6 +2,14 @@
 
 use crate::sandbox::{Sandbox, figure};
 
+/// Frees pipes that are full of the secret, and has the network card take new receive buffers.
+/// Those get the pipes' pages, and in a realm each has a bounce buffer that the host can read.
+const RECYCLE: &str = "cd /tmp; cat $(yes secret | head -n 64) >some
+    cat $(yes some | head -n 32) >many
+    cd /sys/bus/virtio/drivers/virtio_net; card=$(echo virtio*); echo $card >unbind
+    for _ in $(seq 8); do dd if=/tmp/many bs=64k | sleep 1 & done; wait
+    echo $card >bind; ip link set eth0 up";
+
 #[test]
 fn root_on_the_host_finds_a_secret_in_an_ordinary_vm_but_not_in_a_realm() {
     let sandbox = Sandbox::new();
@@ -10,7 +18,7 @@ fn root_on_the_host_finds_a_secret_in_an_ordinary_vm_but_not_in_a_realm() {
         let line = format!("start {name} {options} --machine shared --host-memory 1G");
         sandbox.redoubt(&line, &[]).success();
         // Only the secret's hex leaves the guest, and the search is for its raw bytes.
-        let script = format!("head -c 32 /dev/urandom >/tmp/secret; {show}");
+        let script = format!("set -e; head -c 32 /dev/urandom >/tmp/secret; {RECYCLE}; {show}");
         sandbox.script(&format!("exec {name} --machine shared"), &script)
     };
     let search = |secret: &str| {

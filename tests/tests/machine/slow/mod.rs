@@ -1,6 +1,7 @@
 //! What only `cargo xtask test --all` runs: these take many boots, or long ones.
 
 mod agents;
+mod bouncing;
 mod folders;
 mod identity;
 mod kvm;
