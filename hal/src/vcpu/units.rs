@@ -23,7 +23,9 @@ pub(crate) struct Units {
     pub simd: Simd,
     pub keys: Keys,
     /// Not zero once it has used its keys. From then on it is likely to need them in every run.
-    pub uses_keys: u64,
+    pub uses_keys: u32,
+    /// Likewise. Also, QEMU translates code twice if it runs both with and without the SIMD trap.
+    pub uses_simd: u32,
     pub pmu: Pmu,
     pub debug: Debug,
 }

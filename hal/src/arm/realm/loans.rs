@@ -38,6 +38,9 @@ impl Loans<'_> {
     /// Lends what the realm needs without asking for it.
     #[inline]
     pub fn begin(&mut self) {
+        if self.realm.uses_simd != 0 {
+            self.lend_simd();
+        }
         if self.realm.uses_keys != 0 {
             self.lend_keys();
         }
@@ -94,6 +97,7 @@ impl Loans<'_> {
     fn lend_simd(&mut self) {
         simd::lend(&mut self.host.simd, &self.realm.simd, self.sve.as_ref());
         self.host.has_simd = true;
+        self.realm.uses_simd = 1;
     }
 
     #[inline]

@@ -11,7 +11,7 @@ pub const CPTR_OPEN: u64 = 1 << 30 | 1 << 20 | 1 << 12 | 0x22ff;
 pub const TRAP_SVE: u64 = 1 << 8;
 const TRAP_SIMD: u64 = 1 << 10;
 
-/// `CPTR_EL2` for a realm that has not used SIMD on this run, while the host's values are in place.
+/// `CPTR_EL2` for a realm that has not used SIMD yet, while the host's values are in place.
 pub const CPTR_TRAPPED: u64 = CPTR_OPEN | TRAP_SVE | TRAP_SIMD;
 
 /// What only a realm with SVE has.
