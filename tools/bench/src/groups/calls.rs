@@ -38,7 +38,8 @@ pub fn rmi_bench(lab: &Lab) -> Result<Command> {
 
 /// The median time of a call, in the payload's output.
 pub fn nanoseconds(call: &str, output: &str) -> Result<f64> {
-    ensure!(output.ends_with("DONE\n"), "rmi-bench did not finish:\n{output}");
+    // Arm's firmware logs on the same UART, also as it powers off.
+    ensure!(output.lines().any(|line| line == "DONE"), "rmi-bench did not finish:\n{output}");
     let start = format!("BENCH {call} ");
     let line = output.lines().find(|line| line.starts_with(&start));
     number_after("median", line.with_context(|| format!("rmi-bench has no call {call}"))?)
@@ -52,7 +53,7 @@ mod tests {
     fn a_call_has_the_median_of_its_own_line_in_a_run_that_finished() {
         let lines = "BENCH create_unknown first 9 min 7 median 8\n\
                      BENCH create first 6 min 4 median 5\n";
-        assert_eq!(nanoseconds("create", &format!("{lines}DONE\n")).unwrap(), 5.0);
+        assert_eq!(nanoseconds("create", &format!("{lines}DONE\nPower off\n")).unwrap(), 5.0);
         assert!(nanoseconds("destroy", &format!("{lines}DONE\n")).is_err());
         assert!(nanoseconds("create", &format!("{lines}FAIL line 3\n")).is_err());
     }
