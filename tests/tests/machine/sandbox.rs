@@ -104,6 +104,14 @@ impl Sandbox {
     pub fn spawn(&self, line: &str, rest: &[&str]) -> Running {
         let mut command = self.command(line, rest);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        // Under `nohup`, it would otherwise inherit that a hang-up is ignored.
+        // SAFETY: the hook makes one async-signal-safe call.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGHUP, libc::SIG_DFL);
+                Ok(())
+            });
+        }
         let mut child = command.process_group(0).spawn().unwrap();
         let stdout = Capture::of(child.stdout.take().unwrap());
         let stderr = Capture::of(child.stderr.take().unwrap());
