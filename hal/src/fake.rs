@@ -196,14 +196,9 @@ impl Cpu {
 
     pub(crate) unsafe fn vacate(&self, _address: NonNull<Bytes>) {}
 
-    pub(crate) fn wipe(granule: &mut Bytes) {
-        granule.fill(0);
-    }
-
     pub(crate) fn wipe_range(&self, granules: &RangeLock) {
         // SAFETY: each granule is locked, and `map` checks that it is not the host's.
-        addresses(granules)
-            .for_each(|pa| Self::wipe(unsafe { self.map(pa, Space::Realm).as_mut() }));
+        addresses(granules).for_each(|pa| unsafe { self.map(pa, Space::Realm).as_mut() }.fill(0));
     }
 
     pub(crate) unsafe fn copy_with_host<T>(

@@ -190,12 +190,6 @@ impl<'a, T> Mapped<'a, T> {
 }
 
 impl<'a> Mapped<'a, Bytes> {
-    /// Fills the granule with zeros.
-    #[inline]
-    pub fn wipe(&mut self) {
-        Cpu::wipe(self);
-    }
-
     /// Takes the granule to hold a `T`.
     ///
     /// # Panics

@@ -111,28 +111,3 @@ pub fn publish() {
     // SAFETY: barriers change no state.
     unsafe { asm!("dsb ishst", "isb", options(nostack)) }
 }
-
-/// Fills a granule with zeros.
-///
-/// # Safety
-///
-/// `granule` must be aligned, writable and cacheable, and the caller's to change.
-#[inline]
-pub unsafe fn wipe(granule: *mut u8) {
-    // SAFETY: the caller's promise. `check_wipe_block` has shown that a block is 64 bytes.
-    unsafe {
-        asm!(
-            ".rept 64",
-            "dc zva, {at}",
-            "add {at}, {at}, #64",
-            ".endr",
-            at = inout(reg) granule => _,
-            options(nostack),
-        );
-    }
-}
-
-/// Stops a CPU on which [`wipe`] would miss bytes.
-pub fn check_wipe_block() {
-    assert_eq!(4 << (read_sysreg!(dczid_el0) & 0x1f), 64, "unsupported DC ZVA block size");
-}

@@ -28,7 +28,7 @@ use self::slots::Slots;
 use super::exception::vectors;
 use super::mmu;
 use super::start::cpu_index;
-use crate::granule::{Bytes, LOCKED_FOR_EVER};
+use crate::granule::LOCKED_FOR_EVER;
 use crate::layout::{GRANULE, RAM_BASE, Ram};
 use crate::vcpu::Capabilities;
 
@@ -123,12 +123,6 @@ impl Cpu {
     #[inline]
     pub(crate) fn granule_table(&self) -> &[AtomicU8] {
         self.granule_table
-    }
-
-    #[inline]
-    pub(crate) fn wipe(granule: &mut Bytes) {
-        // SAFETY: the only caller passes a slot, which is aligned and cacheable.
-        unsafe { mmu::wipe(granule.as_mut_ptr()) }
     }
 }
 

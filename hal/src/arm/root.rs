@@ -60,7 +60,6 @@ pub fn init_cpu() {
         asm!("isb", options(nostack));
         write_sysreg!(zcr_el3, ZCR_LONGEST);
     }
-    mmu::check_wipe_block();
     assert!(read_sysreg!(id_aa64pfr0_el1) >> 52 & 0xf != 0, "this CPU has no RME");
 }
 

@@ -154,7 +154,7 @@ impl<'a> Delegated<'a> {
 
     /// To the state of `content`, which is all that it then holds.
     pub fn become_holding<T: Content + Immutable>(mut self, content: &T) {
-        self.0.wipe();
+        self.0.fill(0);
         self.0[..size_of::<T>()].copy_from_slice(content.as_bytes());
         self.0.lock().set_state(T::STATE as u8);
     }

@@ -7,6 +7,7 @@ use redoubt_abi::measurement::{HashAlgorithm, Hasher, Measurement};
 
 use super::Cpu;
 use super::simd::{CPTR_OPEN, TRAP_SVE, set_traps};
+use crate::arm::bytes;
 
 unsafe extern "C" {
     fn redoubt_sha256(head: *const u8, _: usize, tail: *const u8, _: usize, digest: *mut u64);
@@ -84,22 +85,16 @@ fn borrow_simd(work: impl FnOnce()) {
         set_traps(CPTR_OPEN | TRAP_SVE);
     }
     work();
-    // SAFETY: the RMM's own code holds nothing in these registers. The wipe stays in `saved`.
+    // SAFETY: the RMM's own code holds nothing in these registers. `saved` is out of use.
     unsafe {
         set_traps(CPTR_OPEN);
         asm!(
             ".arch_extension sve",
-            ".arch_extension mops",
             each_vector!(r"ldr z\n, [{saved}, #\n, mul vl]"),
-            "rdvl {size}, #16",
-            "lsl {size}, {size}, #1",
-            "setp [{saved}]!, {size}!, xzr",
-            "setm [{saved}]!, {size}!, xzr",
-            "sete [{saved}]!, {size}!, xzr",
-            saved = inout(reg) saved.as_mut_ptr() => _,
-            size = out(reg) _,
+            saved = in(reg) saved.as_ptr(),
             options(nostack),
         );
+        bytes::wipe(saved.as_mut_ptr().expose_provenance() as u64, size_of::<Vectors>() as u64);
         write_sysreg!(cptr_el2, traps);
     }
 }

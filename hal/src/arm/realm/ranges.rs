@@ -9,7 +9,7 @@ use redoubt_abi::el3::Client;
 use redoubt_abi::ultra::MAX_RANGE;
 
 use super::{Cpu, El3};
-use crate::arm::mmu;
+use crate::arm::{bytes, mmu};
 use crate::granule::RangeLock;
 use crate::layout::{GRANULE, MAX_CPUS};
 
@@ -78,15 +78,12 @@ impl Cpu {
     pub(crate) fn wipe_range(&self, granules: &RangeLock) {
         let (window, count) = (&self.window, granules.count());
         let descriptors = &window.table.0[..count as usize];
-        let offsets = || (0..count).map(|index| index * GRANULE);
-        for (descriptor, offset) in descriptors.iter().zip(offsets()) {
-            descriptor.store(mmu::page(granules.base().0 + offset, mmu::DATA), Relaxed);
+        for (descriptor, index) in descriptors.iter().zip(0..count) {
+            descriptor.store(mmu::page(granules.base().0 + index * GRANULE, mmu::DATA), Relaxed);
         }
         mmu::publish();
-        for offset in offsets() {
-            // SAFETY: the granule is mapped there now. It is locked, so no reference points to it.
-            unsafe { mmu::wipe(ptr::with_exposed_provenance_mut((window.base + offset) as usize)) }
-        }
+        // SAFETY: the granules are mapped there now. They are locked, so no reference points to them.
+        unsafe { bytes::wipe(window.base, count * GRANULE) }
         descriptors.iter().for_each(|descriptor| descriptor.store(0, Relaxed));
         window.invalidate(count);
     }

@@ -6,8 +6,9 @@ use core::{ptr, slice};
 
 use redoubt_abi::Pa;
 
+use crate::arm::bytes;
 use crate::arm::mmu::{self, DATA, NS, NSE};
-use crate::layout::{DEVICE_TREE, IMAGE_PART, MAX_RAM, RAM_BASE, RMM_CODE, RMM_STAGED};
+use crate::layout::{DEVICE_TREE, GRANULE, IMAGE_PART, MAX_RAM, RAM_BASE, RMM_CODE, RMM_STAGED};
 
 const GIB: u64 = 1 << 30;
 /// Added to a physical address, these give its place in the Non-secure and the Realm view.
@@ -49,7 +50,7 @@ impl BootRam {
     /// Wipes a granule of RAM that the Realm world had.
     pub(super) fn wipe(&mut self, granule: Pa) {
         // SAFETY: it is mapped, and `device_tree` is not borrowed.
-        unsafe { mmu::wipe(pointer(REALM_VIEW + granule.0)) }
+        unsafe { bytes::wipe(REALM_VIEW + granule.0, GRANULE) }
     }
 }
 

@@ -11,10 +11,10 @@ use core::ptr;
 use core::sync::atomic::{AtomicUsize, Ordering};
 
 use super::world;
+use crate::arm::bytes;
 use crate::arm::exception::{self, Vector};
-use crate::arm::mmu;
 use crate::arm::start::Image;
-use crate::layout::{GRANULE, MAX_CPUS};
+use crate::layout::MAX_CPUS;
 use crate::vcpu::Context;
 
 /// The room at the top of a task's stack, first for its closure and then for its result.
@@ -87,11 +87,11 @@ impl<T: Send> Task<T> {
         context.x = [0; 31];
         core::hint::black_box(context);
         self.suspended = None;
-        let pointer = |address: u64| ptr::with_exposed_provenance_mut::<u8>(address as usize);
+        let mailbox = ptr::with_exposed_provenance::<T>((self.stack.end - MAILBOX) as usize);
         // SAFETY: `enter` has put the result in the mailbox, and nothing uses the stack any more.
         unsafe {
-            let result = pointer(self.stack.end - MAILBOX).cast::<T>().read();
-            self.stack.clone().step_by(GRANULE as usize).for_each(|at| mmu::wipe(pointer(at)));
+            let result = mailbox.read();
+            bytes::wipe(self.stack.start, self.stack.end - self.stack.start);
             Some(result)
         }
     }
