@@ -1,7 +1,7 @@
 //! Copying and filling memory.
 //!
-//! The first three replace the standard library's loops, which this target makes with aligned words at best.
-//! Each is one operation of the CPU's (FEAT_MOPS), whatever the size.
+//! The first three replace the standard library's loops, which this target makes with aligned words
+//! at best. Each is one operation of the CPU's (FEAT_MOPS), whatever the size.
 
 core::arch::global_asm!(
     ".arch_extension mops",

@@ -35,13 +35,7 @@ impl Cpu {
     }
 }
 
-impl<'a> RangeLock<'a> {
-    /// The CPU that holds the locks.
-    #[inline]
-    pub fn cpu(&self) -> &'a Cpu {
-        self.cpu
-    }
-
+impl RangeLock<'_> {
     /// The first granule's address.
     #[inline]
     pub fn base(&self) -> Pa {

@@ -50,7 +50,7 @@ pub(crate) type SimdStatus = [u64; 2];
 
 /// Half of SVE's 32 vector registers, packed at the vector length. It fills a granule.
 #[derive(FromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
+#[repr(C, align(16))]
 pub struct Vectors([u8; 16 * MAX_VECTOR]);
 
 register_bank! {

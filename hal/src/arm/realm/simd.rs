@@ -1,14 +1,15 @@
-//! Lending the SIMD and SVE registers to a realm.
+//! Lending the SIMD and SVE registers to a realm, or to the RMM's hashes.
 
 use core::arch::asm;
 use core::mem::MaybeUninit;
 
+use crate::arm::bytes;
 use crate::vcpu::Vectors;
 use crate::vcpu::units::{Predicates, Simd, SimdStatus};
 
 /// `CPTR_EL2` with SME, trace and the activity monitors trapped. The low bits are RES1.
-pub const CPTR_OPEN: u64 = 1 << 30 | 1 << 20 | 1 << 12 | 0x22ff;
-pub const TRAP_SVE: u64 = 1 << 8;
+const CPTR_OPEN: u64 = 1 << 30 | 1 << 20 | 1 << 12 | 0x22ff;
+const TRAP_SVE: u64 = 1 << 8;
 const TRAP_SIMD: u64 = 1 << 10;
 
 /// `CPTR_EL2` for a realm that has not used SIMD yet, while the host's values are in place.
@@ -128,11 +129,45 @@ pub unsafe fn take_back(host: &MaybeUninit<HostSve>, realm: &mut Simd, sve: Opti
     }
 }
 
-/// # Safety
+/// Lets `work` use the SIMD registers, whether the host's values are in them or a realm's.
 ///
-/// No lower level may run with more than its own registers untrapped.
+/// Writing a V register clears the rest of its Z register, so those are saved whole: `ZCR_EL2` is
+/// always at their owner's length. Integer SIMD code changes no predicate, nor `FPSR` or `FPCR`.
+/// EL3 traps SME, so nobody is in streaming mode. Afterwards no register holds anything of `work`,
+/// and the stack nothing of the owner.
 #[inline]
-pub unsafe fn set_traps(cptr: u64) {
+pub fn borrow(work: impl FnOnce()) {
+    let traps = read_sysreg!(cptr_el2);
+    let mut saved = MaybeUninit::<[Vectors; 2]>::uninit();
+    // SAFETY: `saved` has room for any length, and the traps are back before a lower level runs.
+    unsafe {
+        set_traps(CPTR_OPEN);
+        asm!(
+            ".arch_extension sve",
+            sixteen!(r"str z\n, [{saved}, #\n, mul vl]", r"str z\m, [{saved}, #\m, mul vl]"),
+            saved = in(reg) saved.as_mut_ptr(),
+            options(nostack),
+        );
+        // Without SVE, QEMU need not clear up to 240 more bytes for each SIMD instruction.
+        set_traps(CPTR_OPEN | TRAP_SVE);
+    }
+    work();
+    // SAFETY: the RMM's own code holds nothing in these registers. `saved` is out of use.
+    unsafe {
+        set_traps(CPTR_OPEN);
+        asm!(
+            ".arch_extension sve",
+            sixteen!(r"ldr z\n, [{saved}, #\n, mul vl]", r"ldr z\m, [{saved}, #\m, mul vl]"),
+            saved = in(reg) saved.as_ptr(),
+            options(nostack),
+        );
+        bytes::wipe(saved.as_mut_ptr().expose_provenance() as u64, size_of_val(&saved) as u64);
+        write_sysreg!(cptr_el2, traps);
+    }
+}
+
+#[inline]
+unsafe fn set_traps(cptr: u64) {
     // SAFETY: the caller's concern.
     unsafe {
         write_sysreg!(cptr_el2, cptr);
