@@ -43,6 +43,8 @@ fn boot(name: &str, change: impl FnOnce(&mut Hardware)) -> Transcript {
     }
     hardware.icount = name.starts_with("scale::");
     change(&mut hardware);
+    // In real time, a busy computer can finish a signature before QEMU delivers the timer's interrupt.
+    hardware.icount |= name.starts_with("tokens::") && hardware.cpus == 1;
     let command = format!("{name} {}\n", seed(name));
     let timeout = if is_slow(name) { SLOW_TIMEOUT } else { TIMEOUT };
     run_payload(&hardware, &images.bare_host(), command.as_bytes(), timeout).unwrap()
