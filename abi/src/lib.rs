@@ -18,6 +18,7 @@ mod address;
 pub mod boot;
 pub mod call;
 pub mod el3;
+pub mod esm;
 #[cfg(feature = "keys")]
 pub mod keys;
 pub mod measurement;

@@ -90,6 +90,14 @@ pub mod realm {
         /// the owner's [`Approval`](super::Approval) of the realm.
         SEALING_KEY = 0xc700_0201,
         fn sealing_key(flags: SealingFlags, approval: Ipa, label: [u64; 4]) -> (key: [u64; 4]);
+
+        /// Does the next step of opening the sealed image whose [`Operand`](crate::esm::Operand) is
+        /// the page at `operand`. Call it again after [`INCOMPLETE`](crate::esm::INCOMPLETE). After
+        /// [`ASK_TPM`](crate::esm::ASK_TPM), have the TPM answer the first `command_size` bytes of
+        /// the page at `message`, put the response there, and call again with its `response_size`,
+        /// which is otherwise 0. Any [`Failure`](crate::esm::Failure) is final.
+        ESM = 0xc700_0202,
+        fn esm(operand: Ipa, message: Ipa, response_size: u64) -> (command_size: u64);
     }
 }
 

@@ -47,6 +47,10 @@ impl realm::Handler for Session<'_, '_> {
         let key = self.cpu.sealing_key(context.into());
         Ok(key.ok_or(ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?)
     }
+
+    fn esm(&mut self, _: Ipa, _: Ipa, _: u64) -> Outcome<u64, Exit> {
+        Err(redoubt_abi::call::Status::NOT_SUPPORTED.because("esm").into())
+    }
 }
 
 fn signs(approval: &Approval, rim: &Measurement) -> bool {
