@@ -48,19 +48,24 @@ const VARIABLES: &[&str] = &[
     "LOCALVERSION=",
 ];
 
-/// The image, from the cache or newly built.
+/// The same kernel as an ELF file, which has its symbols.
+pub const SYMBOLS: &str = "vmlinux";
+
+/// The image, from the cache or newly built. [`SYMBOLS`] is beside it.
 pub fn build(checkout: &Checkout) -> Result<PathBuf> {
     let cache = &checkout.cache;
     let source = Source::of(&PROJECT)?;
     let series = patches::series(&checkout.root, PATCHES)?;
     let wanted = files::read_text(&checkout.root.join(CONFIG))?;
-    let key = source.key()?.with_all(VARIABLES).with_all(&series).with(&wanted);
+    let key = source.key()?.with_all(VARIABLES).with_all(&series).with(&wanted).with(SYMBOLS);
     let result = cache.result("linux", &key, "building Linux", |step, out| {
         let tree = Tree::open(cache, step, "linux", &source)?;
         tree.patch(step, &series)?;
         let make = |arguments: &[&str]| {
             let mut make = tree.command("make");
             make.args(["-C", "../source", "O=../build"]).arg(crate::jobs()?);
+            // The build reads its timestamp as a local time.
+            make.env("TZ", "UTC");
             step.run(make.args(VARIABLES).args(arguments))
         };
         files::write(&tree.build().join("wanted.config"), &wanted)?;
@@ -73,6 +78,7 @@ pub fn build(checkout: &Checkout) -> Result<PathBuf> {
             ignored.join("\n")
         );
         make(&["Image"])?;
+        files::copy(&tree.build().join(SYMBOLS), &out.join(SYMBOLS))?;
         files::copy(&tree.build().join("arch/arm64/boot/Image"), &out.join("Image"))
     })?;
     Ok(result.join("Image"))

@@ -109,7 +109,11 @@ impl Part {
             Self::UnpatchedQemu => {
                 files::link(&qemu::build_unpatched(checkout)?, &image("unpatched-qemu"))
             }
-            Self::Linux => files::link(&linux::build(checkout)?, &image("Image")),
+            Self::Linux => {
+                let kernel = linux::build(checkout)?;
+                files::link(&kernel.with_file_name(linux::SYMBOLS), &image("symbols/linux.elf"))?;
+                files::link(&kernel, &image("Image"))
+            }
             Self::DebianKernel => {
                 files::link(&linux::debian_kernel(checkout)?, &image("debian-kernel"))
             }
