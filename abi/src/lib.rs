@@ -21,6 +21,7 @@ pub mod el3;
 pub mod esm;
 #[cfg(feature = "keys")]
 pub mod keys;
+pub mod loader;
 pub mod measurement;
 pub mod psci;
 pub mod rmi;

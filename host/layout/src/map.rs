@@ -3,7 +3,8 @@
 /// The width of a guest's physical addresses.
 pub const IPA_BITS: u8 = 40;
 /// A realm sets this bit to reach devices and the memory that it shares with the host.
-pub const UNPROTECTED_BIT: u64 = 1 << (IPA_BITS - 1);
+pub const UNPROTECTED_BIT: u64 = redoubt_abi::loader::UNPROTECTED_BIT;
+const _: () = assert!(UNPROTECTED_BIT == 1 << (IPA_BITS - 1));
 /// The unit in which memory is loaded and measured.
 pub const GRANULE_SIZE: u64 = redoubt_abi::GRANULE_SIZE as u64;
 

@@ -5,10 +5,12 @@ use std::ops::Range;
 
 use crate::image::BASE_ALIGNMENT;
 use crate::map::{RAM_BASE, Slot};
-use crate::{CpuFeatures, Guest, MAX_CPUS, MAX_DISKS, MIB, Realm, VirtioKind, device_tree};
+use crate::{
+    CpuFeatures, Devices, Guest, MAX_CPUS, MAX_DISKS, MIB, Realm, VirtioKind, device_tree,
+};
 
 const MIN_MEMORY: u64 = 32 * MIB;
-const MAX_MEMORY: u64 = 256 << 30;
+pub(crate) const MAX_MEMORY: u64 = 256 << 30;
 
 /// Linux's `COMMAND_LINE_SIZE`, less the terminator. It would cut a longer line silently.
 const MAX_COMMAND_LINE: usize = 2047;
@@ -79,10 +81,10 @@ pub struct Segment<'a> {
     pub bytes: Cow<'a, [u8]>,
 }
 
-/// The first CPU's registers. Its others are zero, and the other CPUs are off.
+/// Where the first CPU starts. [`BootPlan::registers`] has the rest, and the other CPUs are off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Entry {
-    /// The kernel's first instruction.
+    /// The first instruction.
     pub pc: u64,
     /// The device tree's address.
     pub x0: u64,
@@ -98,7 +100,8 @@ pub struct BootPlan<'a> {
     pub cpus: u32,
     /// What each CPU has.
     pub features: CpuFeatures,
-    /// The kernel, the device tree and any initrd: in load order, which is also address order.
+    /// The kernel, the device tree, any initrd and what sealing adds: in load order, which is also
+    /// address order.
     pub segments: Vec<Segment<'a>>,
     /// Where the first CPU starts.
     pub entry: Entry,
@@ -106,6 +109,10 @@ pub struct BootPlan<'a> {
     pub virtio: Vec<(VirtioKind, Slot)>,
     /// `None` for an ordinary VM.
     pub realm: Option<Realm>,
+    /// X1 to X7 of the first CPU.
+    pub(crate) arguments: [u64; 7],
+    /// The addresses of the segments whose content is not measured.
+    pub(crate) unmeasured: Vec<u64>,
 }
 
 impl<'a> BootPlan<'a> {
@@ -116,26 +123,9 @@ impl<'a> BootPlan<'a> {
 
     /// The same, with more in its CPUs.
     pub fn with_features(guest: &Guest<'a>, features: CpuFeatures) -> Result<Self, PlanError> {
-        check_limits(guest)?;
-        features.sve.map_or(Ok(()), check_vector_length)?;
-        let command_line = command_line(guest)?;
-
-        let kernel = RAM_BASE + guest.kernel.header.text_offset;
-        // Linux maps the tree in 2 MiB blocks, which must not overlap its own image.
-        let tree = (kernel + guest.kernel.header.footprint).next_multiple_of(BASE_ALIGNMENT);
         let initrd_bytes = guest.initrd.unwrap_or_default();
-        let initrd_size = initrd_bytes.len() as u64;
-        let initrd = tree + DEVICE_TREE_ROOM..tree + DEVICE_TREE_ROOM + initrd_size;
-
-        // The initrd counts twice, because Linux frees it only after unpacking it.
-        let needed = initrd.end - RAM_BASE + initrd_size + bounce_pool(guest) + WORKING_MEMORY;
-        if guest.memory < needed {
-            let needed = needed.next_multiple_of(MIB);
-            return Err(PlanError::MemoryTooSmall { memory: guest.memory, needed });
-        }
-
-        let tree_bytes = device_tree::build(guest, features, &command_line, &initrd)
-            .expect("the names are fixed, and the one free string has no NUL");
+        let Placement { kernel, tree, tree_bytes, initrd } =
+            Placement::new(guest, features, initrd_bytes.len() as u64)?;
         let mut segments = vec![
             Segment { address: kernel, bytes: guest.kernel.image().into() },
             Segment { address: tree, bytes: tree_bytes.into() },
@@ -150,24 +140,74 @@ impl<'a> BootPlan<'a> {
             entry: Entry { pc: kernel, x0: tree },
             virtio: guest.devices.slots(),
             realm: guest.realm,
+            arguments: [0; 7],
+            unmeasured: Vec::new(),
         })
+    }
+
+    /// X0 to X7 of the first CPU. Its other registers are zero.
+    pub fn registers(&self) -> [u64; 8] {
+        let mut registers = [self.entry.x0; 8];
+        registers[1..].copy_from_slice(&self.arguments);
+        registers
+    }
+
+    /// Whether a realm's measurement covers the content of `segment`, and not only its place.
+    pub fn is_measured(&self, segment: &Segment) -> bool {
+        !self.unmeasured.contains(&segment.address)
     }
 }
 
-fn check_limits(guest: &Guest) -> Result<(), PlanError> {
-    if !(1..=MAX_CPUS).contains(&guest.cpus) {
-        return Err(PlanError::Cpus(guest.cpus));
+/// Where Linux finds its files.
+pub(crate) struct Placement {
+    pub kernel: u64,
+    pub tree: u64,
+    pub tree_bytes: Vec<u8>,
+    pub initrd: Range<u64>,
+}
+
+impl Placement {
+    pub fn new(guest: &Guest, features: CpuFeatures, initrd_size: u64) -> Result<Self, PlanError> {
+        check_limits(guest.cpus, guest.memory, guest.devices, features)?;
+        let command_line = command_line(guest)?;
+
+        let kernel = RAM_BASE + guest.kernel.header.text_offset;
+        // Linux maps the tree in 2 MiB blocks, which must not overlap its own image.
+        let tree = (kernel + guest.kernel.header.footprint).next_multiple_of(BASE_ALIGNMENT);
+        let initrd = tree + DEVICE_TREE_ROOM..tree + DEVICE_TREE_ROOM + initrd_size;
+
+        // The initrd counts twice, because Linux frees it only after unpacking it.
+        let needed = initrd.end - RAM_BASE + initrd_size + bounce_pool(guest) + WORKING_MEMORY;
+        if guest.memory < needed {
+            let needed = needed.next_multiple_of(MIB);
+            return Err(PlanError::MemoryTooSmall { memory: guest.memory, needed });
+        }
+
+        let tree_bytes = device_tree::build(guest, features, &command_line, &initrd)
+            .expect("the names are fixed, and the one free string has no NUL");
+        Ok(Self { kernel, tree, tree_bytes, initrd })
     }
-    if guest.devices.disks > MAX_DISKS {
-        return Err(PlanError::Disks(guest.devices.disks));
+}
+
+pub(crate) fn check_limits(
+    cpus: u32,
+    memory: u64,
+    devices: Devices,
+    features: CpuFeatures,
+) -> Result<(), PlanError> {
+    if !(1..=MAX_CPUS).contains(&cpus) {
+        return Err(PlanError::Cpus(cpus));
     }
-    if !(MIN_MEMORY..=MAX_MEMORY).contains(&guest.memory) {
-        return Err(PlanError::MemoryOutOfRange(guest.memory));
+    if devices.disks > MAX_DISKS {
+        return Err(PlanError::Disks(devices.disks));
     }
-    if !guest.memory.is_multiple_of(MIB) {
-        return Err(PlanError::MemoryUnaligned(guest.memory));
+    if !(MIN_MEMORY..=MAX_MEMORY).contains(&memory) {
+        return Err(PlanError::MemoryOutOfRange(memory));
     }
-    Ok(())
+    if !memory.is_multiple_of(MIB) {
+        return Err(PlanError::MemoryUnaligned(memory));
+    }
+    features.sve.map_or(Ok(()), check_vector_length)
 }
 
 fn check_vector_length(bits: u32) -> Result<(), PlanError> {

@@ -8,7 +8,7 @@ use redoubt_abi::{GRANULE_SIZE, Ipa};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::map::IPA_BITS;
-use crate::{BootPlan, CpuFeatures, Entry, Realm, Segment};
+use crate::{BootPlan, CpuFeatures, Realm, Segment};
 
 /// What one entry of the realm's translation tables can cover, largest first.
 const BLOCK_SIZES: [u64; 3] = [1 << 30, 2 << 20, GRANULE_SIZE as u64];
@@ -28,9 +28,9 @@ impl BootPlan<'_> {
     pub fn rim(&self) -> Option<Rim> {
         let mut rim = Rim::create(self.realm?.hash, self.features);
         rim.declare_ram(&self.ram);
-        self.segments.iter().for_each(|segment| rim.load(segment));
+        self.segments.iter().for_each(|segment| rim.load(segment, self.is_measured(segment)));
         // The other CPUs start off, and so are not measured. The device tree counts them.
-        rim.start_cpu(self.entry);
+        rim.start_cpu(self.entry.pc, self.registers());
         Some(rim)
     }
 }
@@ -71,20 +71,21 @@ impl Rim {
         }
     }
 
-    fn load(&mut self, segment: &Segment) {
+    fn load(&mut self, segment: &Segment, is_measured: bool) {
+        let flags = if is_measured { DataFlags::MEASURE_CONTENT } else { DataFlags::empty() };
         let addresses = (segment.address..).step_by(GRANULE_SIZE);
         for (address, bytes) in addresses.zip(segment.bytes.chunks(GRANULE_SIZE)) {
             let mut granule = [0; GRANULE_SIZE];
             granule[..bytes.len()].copy_from_slice(bytes);
-            self.value.extend_data(self.hash, Ipa(address), DataFlags::MEASURE_CONTENT, &granule);
+            self.value.extend_data(self.hash, Ipa(address), flags, &granule);
         }
     }
 
-    fn start_cpu(&mut self, entry: Entry) {
+    fn start_cpu(&mut self, pc: u64, registers: [u64; 8]) {
         let mut params = RecParams::new_zeroed();
         params.flags = RecFlags::RUNNABLE;
-        params.pc = entry.pc;
-        params.gprs[0] = entry.x0;
+        params.pc = pc;
+        params.gprs = registers;
         self.value.extend_rec(self.hash, &params);
     }
 }
