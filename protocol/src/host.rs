@@ -55,6 +55,18 @@ pub struct RealmSpec {
     pub personalization: [u8; 64],
 }
 
+/// What a sealed realm needs beside its plan.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SealedSpec {
+    /// Its RAM in bytes, as in the plan.
+    pub memory: u64,
+    /// Its personalization value.
+    #[serde(with = "serde_bytes")]
+    pub personalization: [u8; 64],
+    /// Its disks, in order: as many as the plan has.
+    pub disks: Vec<DiskId>,
+}
+
 /// A realm's measurement algorithm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HashAlgorithm {
@@ -77,6 +89,7 @@ pub enum Request {
     Unpack { size: u64 },
     Run,
     StartWith { spec: GuestSpec, cpu: CpuSpec, kernel_size: u64, initrd_size: u64 },
+    StartSealed { spec: SealedSpec, plan_size: u64 },
 }
 
 /// News of a guest, on the stream that started it.
@@ -101,6 +114,8 @@ pub enum Ending {
     Killed,
     /// Its VMM failed, for this reason.
     Failed(String),
+    /// It was sealed, and did not open. The text says so, and gives the cause.
+    Refused(String),
 }
 
 impl fmt::Display for Ending {
@@ -108,7 +123,7 @@ impl fmt::Display for Ending {
         match self {
             Self::PoweredOff => f.write_str("the guest powered off"),
             Self::Reset => f.write_str("the guest reset itself"),
-            Self::Panicked(text) => f.write_str(&printable(text)),
+            Self::Panicked(text) | Self::Refused(text) => f.write_str(&printable(text)),
             Self::Killed => f.write_str("the guest was stopped"),
             Self::Failed(reason) => write!(f, "the VMM failed: {}", printable(reason)),
         }
@@ -147,6 +162,15 @@ pub fn start_with(
         false => Request::StartWith { spec, cpu, kernel_size, initrd_size },
     };
     upload(stream, &request, &[kernel, initrd])
+}
+
+/// As [`start`], for the realm that the stored form of a sealed `plan` describes.
+pub fn start_sealed(
+    stream: &mut (impl Read + Write),
+    spec: SealedSpec,
+    plan: &[u8],
+) -> io::Result<GuestId> {
+    upload(stream, &Request::StartSealed { spec, plan_size: plan.len() as u64 }, &[plan])
 }
 
 /// Waits for news on the stream of [`start`].

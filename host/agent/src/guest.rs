@@ -6,12 +6,13 @@ use std::sync::OnceLock;
 use std::thread::{Builder, Scope};
 
 use anyhow::{Result, anyhow};
-use redoubt_protocol::host::{CpuSpec, Ending, Event, GuestSpec};
+use redoubt_protocol::host::{Ending, Event};
 use redoubt_protocol::message::{MAX_CHUNK, send};
 use redoubt_protocol::mux::{Link, Stream};
 use redoubt_protocol::stream::Duplex;
 
 use crate::agent_link;
+use crate::launch::Launch;
 use crate::network::Network;
 use crate::upload::GuestFolder;
 use crate::vmm::Vmm;
@@ -28,13 +29,12 @@ impl Guest {
     /// Starts the VMM, and returns the console's output too. The calling thread moves to the
     /// guest's network, and must outlive the VMM, which ends when its parent does.
     pub fn start(
-        spec: &GuestSpec,
-        cpu: CpuSpec,
+        launch: &Launch,
         folder: &GuestFolder,
         disks: Vec<UnixStream>,
     ) -> Result<(Self, PipeReader)> {
         let network = Network::enter_new()?;
-        let (vmm, console) = Vmm::start(spec, cpu, folder, disks)?;
+        let (vmm, console) = Vmm::start(launch, folder, disks)?;
         let guest = Self { vmm, network, agent: OnceLock::new(), freed: OnceLock::new() };
         Ok((guest, console))
     }

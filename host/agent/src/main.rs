@@ -5,6 +5,7 @@
 mod agent_link;
 mod disks;
 mod guest;
+mod launch;
 mod memory;
 mod network;
 mod port;

@@ -8,7 +8,7 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use redoubt_init::command;
-use redoubt_protocol::host::{CpuSpec, Event, GuestId, GuestSpec, Request};
+use redoubt_protocol::host::{CpuSpec, Event, GuestId, Request};
 use redoubt_protocol::message::{receive_first, send, send_reply};
 use redoubt_protocol::mux::Stream;
 use redoubt_protocol::stream::{Duplex, relay};
@@ -16,6 +16,7 @@ use redoubt_protocol::sync::lock;
 
 use crate::disks::Disks;
 use crate::guest::Guest;
+use crate::launch::Launch;
 use crate::memory::{self, Budget};
 use crate::upload::{self, GuestFolder};
 
@@ -50,10 +51,14 @@ impl Host {
         match receive_first(&mut stream)? {
             Request::AttachDisk => self.disks.attach(stream)?,
             Request::Start { spec, kernel_size, initrd_size } => {
-                self.run_guest(stream, &spec, CpuSpec::default(), kernel_size, initrd_size)?;
+                let launch = Launch::linux(spec, CpuSpec::default(), kernel_size, initrd_size);
+                self.run_guest(stream, &launch)?;
             }
             Request::StartWith { spec, cpu, kernel_size, initrd_size } => {
-                self.run_guest(stream, &spec, cpu, kernel_size, initrd_size)?;
+                self.run_guest(stream, &Launch::linux(spec, cpu, kernel_size, initrd_size))?;
+            }
+            Request::StartSealed { spec, plan_size } => {
+                self.run_guest(stream, &Launch::sealed(spec, plan_size))?;
             }
             Request::Stop { guest } => {
                 if let Ok(guest) = self.guest(guest) {
@@ -96,22 +101,15 @@ impl Host {
     }
 
     /// A guest's whole life.
-    fn run_guest(
-        &self,
-        mut client: &Stream,
-        spec: &GuestSpec,
-        cpu: CpuSpec,
-        kernel_size: u64,
-        initrd_size: u64,
-    ) -> Result<()> {
+    fn run_guest(&self, mut client: &Stream, launch: &Launch) -> Result<()> {
         let id = GuestId(self.last_guest.fetch_add(1, Ordering::Relaxed) + 1);
-        let disks = self.disks.take(&spec.disks)?;
-        let files_size = kernel_size.saturating_add(initrd_size);
-        let what = format!("a guest of {} MiB", spec.memory >> 20);
-        let room = self.memory.reserve(memory::guest_cost(spec.memory, files_size), &what)?;
+        let disks = self.disks.take(&launch.disks)?;
+        let what = format!("a guest of {} MiB", launch.memory >> 20);
+        let cost = memory::guest_cost(launch.memory, launch.files_size());
+        let room = self.memory.reserve(cost, &what)?;
         agree(client)?;
-        let folder = GuestFolder::receive(id, client, kernel_size, initrd_size)?;
-        let (guest, console) = Guest::start(spec, cpu, &folder, disks)?;
+        let folder = GuestFolder::receive(id, client, &launch.files)?;
+        let (guest, console) = Guest::start(launch, &folder, disks)?;
         let guest = Arc::new(guest);
         lock(&self.guests).insert(id, Arc::clone(&guest));
 

@@ -16,34 +16,20 @@ const GUESTS: &str = "/run/guests";
 pub struct GuestFolder(PathBuf);
 
 impl GuestFolder {
-    /// Makes the folder, and fills it with the kernel and the initrd that `client` sends.
-    pub fn receive(
-        id: GuestId,
-        client: &Stream,
-        kernel_size: u64,
-        initrd_size: u64,
-    ) -> Result<Self> {
+    /// Makes the folder, and fills it with the `files` that `client` sends: names and sizes.
+    pub fn receive(id: GuestId, client: &Stream, files: &[(&str, u64)]) -> Result<Self> {
         let folder = Self(format!("{GUESTS}/{}", id.0).into());
         fs::create_dir_all(&folder.0).context("cannot make the guest's folder on the host")?;
-        let store = |path, size| copy(client, size, &mut File::create(path)?);
-        store(folder.kernel(), kernel_size).context("cannot store the kernel on the host")?;
-        if initrd_size > 0 {
-            store(folder.path("initrd"), initrd_size)
-                .context("cannot store the initrd on the host")?;
+        for &(name, size) in files {
+            File::create(folder.path(name))
+                .and_then(|mut file| copy(client, size, &mut file))
+                .with_context(|| format!("cannot store the {name} on the host"))?;
         }
         Ok(folder)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.join(name)
-    }
-
-    pub fn kernel(&self) -> PathBuf {
-        self.path("kernel")
-    }
-
-    pub fn initrd(&self) -> Option<PathBuf> {
-        Some(self.path("initrd")).filter(|path| path.exists())
     }
 }
 

@@ -13,8 +13,9 @@ use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::libc::SIGKILL;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use redoubt_init::process::Process;
-use redoubt_protocol::host::{CpuSpec, Ending, GuestSpec, HashAlgorithm};
+use redoubt_protocol::host::Ending;
 
+use crate::launch::Launch;
 use crate::network::TAP;
 use crate::upload::GuestFolder;
 
@@ -23,6 +24,7 @@ const PROGRAM: &str = "/bin/redoubt-vmm";
 const POWERED_OFF: i32 = 0;
 const RESET: i32 = 3;
 const PANICKED: i32 = 4;
+const REFUSED: i32 = 5;
 
 pub struct Vmm {
     pub process: Process,
@@ -37,8 +39,7 @@ pub struct Vmm {
 impl Vmm {
     /// Starts the process, and returns the console's output too.
     pub fn start(
-        spec: &GuestSpec,
-        cpu: CpuSpec,
+        launch: &Launch,
         folder: &GuestFolder,
         disks: Vec<UnixStream>,
     ) -> Result<(Self, PipeReader)> {
@@ -49,11 +50,10 @@ impl Vmm {
         let (errors, stderr) = io::pipe()?;
 
         let mut command = Command::new(PROGRAM);
-        command.args(options(spec, cpu)).args(["--tap", TAP]);
+        command.args(&launch.options).args(["--memory", &launch.memory.to_string(), "--tap", TAP]);
         command.arg("--vsock").arg(&vsock).arg("--serial").arg(uart_path);
-        command.arg("--kernel").arg(folder.kernel());
-        if let Some(initrd) = folder.initrd() {
-            command.arg("--initrd").arg(initrd);
+        for (name, _) in &launch.files {
+            command.arg(format!("--{name}")).arg(folder.path(name));
         }
         command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
         for disk in disks {
@@ -94,40 +94,12 @@ impl Vmm {
     }
 }
 
-fn options(spec: &GuestSpec, cpu: CpuSpec) -> Vec<String> {
-    let mut options = vec![
-        "--cpus".into(),
-        spec.cpus.to_string(),
-        "--memory".into(),
-        spec.memory.to_string(),
-        "--append".into(),
-        spec.append.clone(),
-    ];
-    if let Some(bits) = cpu.sve {
-        options.extend(["--sve".into(), bits.to_string()]);
-    }
-    if cpu.pmu {
-        options.push("--pmu".into());
-    }
-    if spec.virtio_console {
-        options.push("--virtio-console".into());
-    }
-    if let Some(realm) = &spec.realm {
-        let hash = match realm.hash {
-            HashAlgorithm::Sha256 => "sha256",
-            HashAlgorithm::Sha512 => "sha512",
-        };
-        options.extend(["--realm", "--hash", hash, "--personalization"].map(String::from));
-        options.push(realm.personalization.map(|byte| format!("{byte:02x}")).concat());
-    }
-    options
-}
-
 fn ending(status: ExitStatus, last_words: &str, killed_on_request: bool) -> Ending {
     match (status.code(), status.signal()) {
         (Some(POWERED_OFF), _) => Ending::PoweredOff,
         (Some(RESET), _) => Ending::Reset,
         (Some(PANICKED), _) => Ending::Panicked(last_words.into()),
+        (Some(REFUSED), _) => Ending::Refused(last_words.into()),
         (_, Some(SIGKILL)) if killed_on_request => Ending::Killed,
         (_, Some(SIGKILL)) => {
             Ending::Failed("it was killed, perhaps because the host ran out of memory".into())

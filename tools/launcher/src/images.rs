@@ -65,6 +65,11 @@ impl Images {
         self.folder.join("guest.cpio")
     }
 
+    /// The program in which a sealed realm starts.
+    pub fn loader(&self) -> PathBuf {
+        self.folder.join("loader.bin")
+    }
+
     /// The bare host, a payload.
     pub fn bare_host(&self) -> PathBuf {
         self.folder.join("bare.bin")

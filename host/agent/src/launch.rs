@@ -1,0 +1,60 @@
+//! What a request to start a guest asks of the host, and of the VMM.
+
+use redoubt_protocol::host::{CpuSpec, DiskId, GuestSpec, HashAlgorithm, SealedSpec};
+
+pub struct Launch {
+    pub memory: u64,
+    pub disks: Vec<DiskId>,
+    /// The files that follow the request, with their sizes. Each has the name of its VMM option.
+    pub files: Vec<(&'static str, u64)>,
+    /// The VMM's options, but for its memory, files and devices.
+    pub options: Vec<String>,
+}
+
+impl Launch {
+    /// A guest that the VMM lays out.
+    pub fn linux(spec: GuestSpec, cpu: CpuSpec, kernel_size: u64, initrd_size: u64) -> Self {
+        let mut options =
+            vec!["--cpus".into(), spec.cpus.to_string(), "--append".into(), spec.append];
+        if let Some(bits) = cpu.sve {
+            options.extend(["--sve".into(), bits.to_string()]);
+        }
+        if cpu.pmu {
+            options.push("--pmu".into());
+        }
+        if spec.virtio_console {
+            options.push("--virtio-console".into());
+        }
+        if let Some(realm) = &spec.realm {
+            let hash = match realm.hash {
+                HashAlgorithm::Sha256 => "sha256",
+                HashAlgorithm::Sha512 => "sha512",
+            };
+            options.extend(["--realm", "--hash", hash].map(String::from));
+            options.extend(personalization(&realm.personalization));
+        }
+        let mut files = vec![("kernel", kernel_size)];
+        if initrd_size > 0 {
+            files.push(("initrd", initrd_size));
+        }
+        Self { memory: spec.memory, disks: spec.disks, files, options }
+    }
+
+    /// A realm that comes with its plan.
+    pub fn sealed(spec: SealedSpec, plan_size: u64) -> Self {
+        Self {
+            memory: spec.memory,
+            disks: spec.disks,
+            files: vec![("plan", plan_size)],
+            options: personalization(&spec.personalization).into(),
+        }
+    }
+
+    pub fn files_size(&self) -> u64 {
+        self.files.iter().fold(0, |total, &(_, size)| total.saturating_add(size))
+    }
+}
+
+fn personalization(value: &[u8; 64]) -> [String; 2] {
+    ["--personalization".into(), value.map(|byte| format!("{byte:02x}")).concat()]
+}
