@@ -1,6 +1,7 @@
 //! The first granule of a sealed plan, and the checks on one that was stored.
 
 use redoubt_abi::GRANULE_SIZE;
+use redoubt_abi::esm::Tag;
 use zerocopy::little_endian::{U16, U32, U64};
 use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
@@ -33,6 +34,7 @@ pub struct Description {
     pub features: CpuFeatures,
     pub devices: Devices,
     pub hash: HashAlgorithm,
+    pub encrypts_kernel: bool,
     pub promotes: bool,
     pub pc: u64,
     pub registers: [u64; 8],
@@ -59,7 +61,8 @@ struct Stored {
     vsock: u8,
     network: u8,
     disks: u8,
-    promotes: U32,
+    encrypts_kernel: U16,
+    promotes: U16,
     pc: U64,
     registers: [U64; 8],
     /// Of each: the address, the size, and 1 if its content is measured.
@@ -69,6 +72,10 @@ struct Stored {
 impl Description {
     pub fn part(&self, role: Role) -> Part {
         self.parts[role as usize]
+    }
+
+    pub fn is_encrypted(&self, role: Role) -> bool {
+        role == Role::Body || self.encrypts_kernel && matches!(role, Role::Kernel | Role::Initrd)
     }
 
     /// The size of the whole plan.
@@ -94,7 +101,8 @@ impl Description {
             vsock: self.devices.vsock.into(),
             network: self.devices.network.into(),
             disks: self.devices.disks as u8,
-            promotes: u32::from(self.promotes).into(),
+            encrypts_kernel: u16::from(self.encrypts_kernel).into(),
+            promotes: u16::from(self.promotes).into(),
             pc: self.pc.into(),
             registers: self.registers.map(U64::new),
             parts: self
@@ -142,6 +150,7 @@ impl Description {
                 disks: stored.disks.into(),
             },
             hash: HashAlgorithm::try_read_from_bytes(&[stored.hash]).ok()?,
+            encrypts_kernel: stored.encrypts_kernel != 0,
             promotes: stored.promotes != 0,
             pc: stored.pc.get(),
             registers: stored.registers.map(U64::get),
@@ -164,7 +173,7 @@ impl Description {
         if !(loader.address..loader.end()).contains(&self.pc) {
             return Err(SealedPlanError::Entry);
         }
-        if self.promotes && !self.part(Role::Kernel).is_measured {
+        if self.promotes && self.encrypts_kernel {
             return Err(SealedPlanError::PromotedCiphertext);
         }
         Ok(())
@@ -179,17 +188,23 @@ impl Description {
         require(part.end() <= RAM_BASE + self.memory, "ends beyond its memory")?;
         let has_right_size = match role {
             Role::Initrd => true,
-            Role::Header | Role::Lockbox => part.size == GRANULE,
+            Role::Tags => part.size == tags_size(self.encrypted_size()),
+            Role::Operand => part.size == GRANULE,
             _ => part.size != 0,
         };
         require(has_right_size, "has the wrong size")?;
-        let may_stand_apart = !matches!(role, Role::Body | Role::Lockbox);
-        require(may_stand_apart || part.address == free, "does not follow the part before it")?;
-        let is_measured = match role {
-            Role::Kernel | Role::Initrd => self.part(Role::Kernel).is_measured,
-            Role::DeviceTree | Role::Loader => true,
-            Role::Body | Role::Header | Role::Lockbox => false,
-        };
-        require(part.is_measured == is_measured, "is measured in the wrong way")
+        require(role != Role::Body || part.address == free, "does not follow the initrd")?;
+        require(part.is_measured == (role != Role::Operand), "is measured in the wrong way")
     }
+
+    /// The parts before the tags must have been checked.
+    fn encrypted_size(&self) -> u64 {
+        let encrypted = Role::ALL.into_iter().filter(|&role| self.is_encrypted(role));
+        encrypted.map(|role| self.part(role).size).sum()
+    }
+}
+
+/// The room for the tags of this many encrypted bytes.
+pub fn tags_size(encrypted: u64) -> u64 {
+    (encrypted / GRANULE * size_of::<Tag>() as u64).next_multiple_of(GRANULE)
 }

@@ -1,7 +1,7 @@
 //! Why there is no sealed plan.
 
-use super::{MAX_LOADER_SIZE, Role};
-use crate::PlanError;
+use super::{MAX_ENCRYPTED, MAX_LOADER_SIZE, Role};
+use crate::{MIB, PlanError};
 
 /// Why a sealed plan cannot be made, read or promoted.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -16,6 +16,9 @@ pub enum SealedPlanError {
     /// The loader has this many bytes.
     #[error("a loader has 1 to {MAX_LOADER_SIZE} bytes, not {0}")]
     LoaderSize(usize),
+    /// This many bytes would be encrypted.
+    #[error("a sealed image can have {} MiB encrypted, not {} MiB", MAX_ENCRYPTED / MIB, u64::div_ceil(*.0, MIB))]
+    TooMuchEncrypted(u64),
     /// The bytes do not start as a plan does.
     #[error("this is not a sealed boot plan")]
     NotAPlan,

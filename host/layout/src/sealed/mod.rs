@@ -6,10 +6,11 @@ mod role;
 
 use std::ops::Range;
 
+use redoubt_abi::esm::{MAX_PAGES, Tag};
 use redoubt_abi::loader::{PROMOTE_MAGIC, TPM_BUFFER};
 use redoubt_abi::{GRANULE_SIZE, Ipa};
 
-use self::description::{Description, Part};
+use self::description::{Description, Part, tags_size};
 pub use self::error::SealedPlanError;
 pub use self::role::Role;
 use crate::map::RAM_BASE;
@@ -20,21 +21,22 @@ const _: () = assert!(TPM_BUFFER == RAM_BASE);
 
 /// The loader lies in memory that Linux takes for its own afterwards, so it must be small.
 const MAX_LOADER_SIZE: usize = 1 << 20;
+const MAX_ENCRYPTED: u64 = MAX_PAGES * GRANULE_SIZE as u64;
 
 /// What sealing adds to a [`Guest`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sealing<'a> {
     /// The program in which the realm starts. It runs at any address.
     pub loader: &'a [u8],
-    /// The size of the operand's encrypted body.
+    /// The size of the encrypted body.
     pub body_size: u64,
-    /// Whether the kernel and the initrd will be encrypted too, and so are not measured.
+    /// Whether the kernel and the initrd will be encrypted too.
     pub encrypt_kernel: bool,
 }
 
 /// A sealed realm's state at its first instruction, in a form that can be stored and sent.
 ///
-/// Each part fills whole granules, so that the operand's signature can cover every unmeasured byte.
+/// Each part fills whole granules, which are what the monitor measures and decrypts.
 #[derive(Clone, PartialEq, Eq)]
 pub struct SealedPlan {
     description: Description,
@@ -43,7 +45,7 @@ pub struct SealedPlan {
 }
 
 impl SealedPlan {
-    /// Lays out `guest`, which is a realm. The body, the header and the lockbox start as zeros.
+    /// Lays out `guest`, which is a realm. The body, the tags and the operand start as zeros.
     pub fn new(
         guest: &Guest,
         features: CpuFeatures,
@@ -60,27 +62,34 @@ impl SealedPlan {
         // Linux takes the body for one more archive of the initrd.
         let places = Placement::new(guest, features, initrd_size + body_size)?;
 
-        let part = |address, size, is_measured| Part { address, size: padded(size), is_measured };
-        let (kernel, is_plain) = (guest.kernel.image(), !sealing.encrypt_kernel);
-        let header = part(places.initrd.end, 1, false);
-        let lockbox = part(header.end(), 1, false);
-        let loader = part(lockbox.end(), sealing.loader.len() as u64, true);
+        let kernel = guest.kernel.image();
+        let kernel_size = padded(kernel.len() as u64);
+        let encrypted = body_size + if sealing.encrypt_kernel { kernel_size + initrd_size } else { 0 };
+        if encrypted > MAX_ENCRYPTED {
+            return Err(SealedPlanError::TooMuchEncrypted(encrypted));
+        }
+
+        let part = |address, size| Part { address, size: padded(size), is_measured: true };
+        let tags = part(places.initrd.end, tags_size(encrypted));
+        let operand = Part { is_measured: false, ..part(tags.end(), 1) };
+        let loader = part(operand.end(), sealing.loader.len() as u64);
         let description = Description {
             memory: guest.memory,
             cpus: guest.cpus,
             features,
             devices: guest.devices,
             hash: realm.hash,
+            encrypts_kernel: sealing.encrypt_kernel,
             promotes: false,
             pc: loader.address,
-            registers: [places.tree, places.kernel, header.address, 0, 0, 0, 0, 0],
+            registers: [places.tree, places.kernel, operand.address, 0, 0, 0, 0, 0],
             parts: [
-                part(places.kernel, kernel.len() as u64, is_plain),
-                part(places.tree, places.tree_bytes.len() as u64, true),
-                part(places.initrd.start, initrd_size, is_plain),
-                part(places.initrd.start + initrd_size, body_size, false),
-                header,
-                lockbox,
+                part(places.kernel, kernel_size),
+                part(places.tree, places.tree_bytes.len() as u64),
+                part(places.initrd.start, initrd_size),
+                part(places.initrd.start + initrd_size, body_size),
+                tags,
+                operand,
                 loader,
             ],
         };
@@ -113,7 +122,7 @@ impl SealedPlan {
         &self.bytes
     }
 
-    /// The realm's initial measurement. No unmeasured part's content enters it.
+    /// The realm's initial measurement. The operand's content does not enter it.
     pub fn rim(&self) -> Rim {
         self.boot_plan([0; 64]).rim().expect("the plan is a realm's")
     }
@@ -197,23 +206,25 @@ impl SealedPlan {
         start..start + self.description.part(role).size as usize
     }
 
-    /// The parts that the monitor decrypts, with their addresses.
-    pub fn encrypted_mut(&mut self) -> Vec<(Ipa, &mut [u8])> {
+    /// The parts that the monitor decrypts, with their addresses, and a tag for each granule of them.
+    pub fn encrypted_mut(&mut self) -> (Vec<(Ipa, &mut [u8])>, &mut [Tag]) {
         let mut rest = &mut self.bytes[GRANULE_SIZE..];
-        let mut encrypted = Vec::new();
-        for part in &self.description.parts[..=Role::Body as usize] {
-            let content;
-            (content, rest) = rest.split_at_mut(part.size as usize);
-            if !part.is_measured && !content.is_empty() {
+        let (mut encrypted, mut granules) = (Vec::new(), 0);
+        for &role in &Role::ALL[..Role::Tags as usize] {
+            let part = self.description.part(role);
+            let (content, after) = rest.split_at_mut(part.size as usize);
+            rest = after;
+            if self.description.is_encrypted(role) && !content.is_empty() {
+                granules += content.len() / GRANULE_SIZE;
                 encrypted.push((Ipa(part.address), content));
             }
         }
-        encrypted
+        (encrypted, &mut rest.as_chunks_mut().0[..granules])
     }
 
     /// Whether those include the kernel and the initrd.
     pub fn kernel_is_encrypted(&self) -> bool {
-        !self.is_measured(Role::Kernel)
+        self.description.encrypts_kernel
     }
 
     /// The number of CPUs.

@@ -11,12 +11,12 @@ pub enum Role {
     DeviceTree,
     /// The initial RAM file system.
     Initrd,
-    /// The operand's encrypted body, which follows the initrd directly.
+    /// The encrypted archive of secrets, which follows the initrd directly.
     Body,
-    /// The operand's signed header: one granule.
-    Header,
-    /// The slot for one machine's lockbox: the granule after the header.
-    Lockbox,
+    /// The authentication tag of each encrypted granule.
+    Tags,
+    /// The signed header and one machine's lockbox: one granule, and the only one not measured.
+    Operand,
     /// The program that has the monitor open the operand.
     Loader,
 }
@@ -28,8 +28,8 @@ impl Role {
         Self::DeviceTree,
         Self::Initrd,
         Self::Body,
-        Self::Header,
-        Self::Lockbox,
+        Self::Tags,
+        Self::Operand,
         Self::Loader,
     ];
 }
@@ -40,9 +40,9 @@ impl fmt::Display for Role {
             Self::Kernel => "kernel",
             Self::DeviceTree => "device tree",
             Self::Initrd => "initrd",
-            Self::Body => "operand's body",
-            Self::Header => "operand's header",
-            Self::Lockbox => "lockbox slot",
+            Self::Body => "body",
+            Self::Tags => "tag table",
+            Self::Operand => "operand",
             Self::Loader => "loader",
         })
     }
