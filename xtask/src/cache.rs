@@ -2,16 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use redoubt_setup::cache::VERSION;
 use sha2::{Digest, Sha256};
 
-use crate::checkout::path_from_env;
 use crate::files;
 use crate::step::Step;
-
-/// The version of the cache's layout and of the recipes. Raise it when either changes in a way
-/// that no key shows.
-const VERSION: &str = "v1";
 
 /// A hash of all that a result depends on.
 #[derive(Clone, Default)]
@@ -45,15 +41,6 @@ impl Cache {
     /// The cache in this folder.
     pub fn new(folder: &Path) -> Self {
         Self(folder.join(VERSION))
-    }
-
-    /// The cache that the environment names.
-    pub fn of_user() -> Result<Self> {
-        let folder = path_from_env("REDOUBT_CACHE")?
-            .or(path_from_env("XDG_CACHE_HOME")?.map(|cache| cache.join("redoubt")))
-            .or(std::env::home_dir().map(|home| home.join(".cache/redoubt")))
-            .context("there is no home folder: set REDOUBT_CACHE")?;
-        Ok(Self::new(&folder))
     }
 
     /// Starts the step called `name`.

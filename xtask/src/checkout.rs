@@ -1,15 +1,13 @@
 //! Where things are: the sources, what Cargo builds from them, and the cache.
 
-use std::env;
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use redoubt_setup::IMAGES_VARIABLE;
+pub use redoubt_setup::path_from_env;
 
 use crate::cache::Cache;
 use crate::step::Step;
-
-/// Tells `redoubt` and the tests where the images are.
-pub const IMAGES_VARIABLE: &str = "REDOUBT_IMAGES";
 
 /// One clone of the repository.
 #[derive(Clone)]
@@ -20,6 +18,8 @@ pub struct Checkout {
     pub target: PathBuf,
     /// What this clone shares with the user's others.
     pub cache: Cache,
+    /// Where the images go, if not in the target folder.
+    pub export: Option<PathBuf>,
 }
 
 impl Checkout {
@@ -31,13 +31,14 @@ impl Checkout {
         Ok(Self {
             root: root.to_owned(),
             target: path_from_env("CARGO_TARGET_DIR")?.unwrap_or_else(|| root.join("target")),
-            cache: Cache::of_user()?,
+            cache: Cache::new(&redoubt_setup::cache::of_user()?),
+            export: None,
         })
     }
 
     /// The folder of all that a machine boots from.
     pub fn images(&self) -> PathBuf {
-        self.target.join("images")
+        self.export.clone().unwrap_or_else(|| self.target.join("images"))
     }
 
     /// The `redoubt` program.
@@ -54,12 +55,4 @@ impl Checkout {
     pub fn step(&self, name: &str, title: &str) -> Result<Step> {
         Step::start(title, &self.target.join(format!("logs/{name}.log")))
     }
-}
-
-/// The absolute path in an environment variable, unless that is unset or empty.
-pub fn path_from_env(variable: &str) -> Result<Option<PathBuf>> {
-    env::var_os(variable)
-        .filter(|value| !value.is_empty())
-        .map(|value| path::absolute(value).with_context(|| format!("{variable} is not a path")))
-        .transpose()
 }

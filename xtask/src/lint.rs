@@ -12,7 +12,7 @@ use crate::{files, linux, parts, patches, qemu, rust, system, tether};
 
 /// Runs every check, even after one has failed, and tells whether all passed.
 pub fn run(checkout: &Checkout) -> Result<bool> {
-    system::require(&checkout.cache, &[system::BUILD, system::LINT])?;
+    system::require(&checkout.cache, &[system::PROGRAM, system::BUILD, system::LINT])?;
     let mut failed = Vec::new();
     let mut check = |name: &str, command: &mut Command| -> Result<()> {
         eprintln!("xtask: checking with {name}");

@@ -4,7 +4,7 @@ mod bench;
 mod busybox;
 mod cache;
 mod checkout;
-mod files;
+mod export;
 mod lint;
 mod linux;
 mod parts;
@@ -17,7 +17,6 @@ mod step;
 mod sysroot;
 mod system;
 mod test;
-mod tether;
 mod tree;
 mod update;
 mod workloads;
@@ -27,6 +26,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow, bail};
+use redoubt_setup::{IMAGES_VARIABLE, files, tether};
 
 use checkout::Checkout;
 use parts::Part;
@@ -38,6 +38,7 @@ const USAGE: &str = "\
 Usage: cargo xtask VERB [ARGUMENTS]
 
   build [PART...]       build these parts, or all that `run` needs
+  build --into DIR      put all images that a user can need in a folder of their own
   test [--all] [NAME]   run the quick tests, all tests, or those whose name holds NAME
   lint                  check the format of all code, and run its linters
   bench [GROUP...]      measure Redoubt against its targets; see `bench --help`
@@ -60,6 +61,7 @@ fn main() -> ExitCode {
 /// Does what the arguments ask for, and tells whether all tests or checks passed.
 fn dispatch(arguments: &[OsString]) -> Result<bool> {
     let checkout = Checkout::open()?;
+    let _building = redoubt_setup::cache::hold_for_building(&redoubt_setup::cache::of_user()?)?;
     let words: Vec<_> = arguments.iter().map(|a| a.to_string_lossy()).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     match words[..] {
@@ -68,6 +70,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
             Err(become_redoubt(&checkout, &[Part::Redoubt], &["--help".into()]))
         }
         ["build"] => parts::build(&checkout, Part::MACHINE).map(|()| true),
+        ["build", "--into", _] => export::images(&checkout, arguments[2].as_ref()).map(|()| true),
         ["build", ref names @ ..] => {
             let wanted: Result<Vec<Part>> = names.iter().map(|name| name.parse()).collect();
             parts::build(&checkout, &wanted?).map(|()| true)
@@ -86,10 +89,8 @@ fn become_redoubt(checkout: &Checkout, needed: &[Part], arguments: &[OsString]) 
         return error;
     }
     let program = checkout.redoubt();
-    let error = Command::new(&program)
-        .args(arguments)
-        .env(checkout::IMAGES_VARIABLE, checkout.images())
-        .exec();
+    let error =
+        Command::new(&program).args(arguments).env(IMAGES_VARIABLE, checkout.images()).exec();
     anyhow!(error).context(format!("cannot start {}", program.display()))
 }
 

@@ -75,6 +75,9 @@ impl Part {
     pub const MACHINE: &[Self] =
         &[Self::Qemu, Self::Linux, Self::Monitor, Self::Rootfs, Self::Redoubt];
 
+    /// What only some of `redoubt`'s options need. An installed program has these too.
+    pub const OPTIONAL: &[Self] = &[];
+
     /// The parts that `redoubt` needs for these arguments.
     pub fn needed_by(arguments: &[&str]) -> Vec<Self> {
         let own: Vec<&str> = arguments.iter().copied().take_while(|word| *word != "--").collect();
@@ -123,7 +126,9 @@ impl Part {
             Self::Rootfs => root_file_systems(checkout),
             Self::Redoubt => {
                 let step = checkout.step("redoubt", "building redoubt")?;
-                step.run(rust::native(checkout, "build").args(["--release", "--package=redoubt"]))
+                let mut cargo = rust::native(checkout, "build");
+                cargo.args(["--release", "--package=redoubt"]);
+                step.run(cargo.arg("--features=redoubt-setup/without-source"))
             }
             Self::Bare => {
                 let step = checkout.step("bare", "building the bare host")?;
@@ -143,9 +148,14 @@ impl Part {
 /// Builds the parts side by side, so that one's serial phases leave no core idle. Returns at the
 /// first failure, and the other builds then end with xtask.
 pub fn build(checkout: &Checkout, parts: &[Part]) -> Result<()> {
+    let mut packages = vec![system::PROGRAM];
     if parts != [Part::Redoubt] {
-        system::require(&checkout.cache, &[system::BUILD])?;
+        packages.extend([system::BUILD, system::RUN]);
     }
+    if parts.contains(&Part::Redoubt) {
+        packages.extend([system::ROOT_DISKS, system::KEY_SERVER]);
+    }
+    system::require(&checkout.cache, &packages)?;
     let (sender, outcomes) = mpsc::channel();
     for &part in parts {
         let (sender, checkout) = (sender.clone(), checkout.clone());

@@ -102,7 +102,7 @@ impl<'a> Selection<'a> {
 
 /// Builds what the selected tests need, runs them, and tells whether all passed.
 pub fn run(checkout: &Checkout, selection: &Selection) -> Result<bool> {
-    system::require(&checkout.cache, &[system::BUILD])?;
+    system::require(&checkout.cache, system::FOR_TESTS)?;
     let suites = selection.suites(checkout)?;
     let mut needed = Vec::new();
     for suite in &suites {

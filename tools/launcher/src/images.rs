@@ -1,9 +1,13 @@
 //! The folder of built images.
 
-use std::{env, path::PathBuf};
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 use redoubt_identity::Build;
+use redoubt_setup::{cache, carried};
 
 use crate::trust;
 
@@ -17,15 +21,28 @@ pub struct Images {
 
 impl Images {
     /// The environment variable that names the folder.
-    pub const VARIABLE: &str = "REDOUBT_IMAGES";
+    pub const VARIABLE: &str = redoubt_setup::IMAGES_VARIABLE;
 
     /// The images in `folder`.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into() }
     }
 
-    /// The images in the folder that [`Self::VARIABLE`] names.
+    /// The images in the folder that [`Self::VARIABLE`] names, or else this version's own.
+    ///
+    /// Those are in the user's cache. On first use they are built from the source that this crate
+    /// carries, which takes minutes and reports on stderr.
+    pub fn get() -> Result<Self> {
+        match Self::from_env() {
+            Ok(named) => Ok(named),
+            Err(unset) => carried::images()?.map(Self::new).ok_or(unset),
+        }
+    }
+
+    /// The images in the folder that [`Self::VARIABLE`] names. This never builds anything.
     pub fn from_env() -> Result<Self> {
+        // The folder may hold links into the cache.
+        cache::hold_results();
         let folder = env::var_os(Self::VARIABLE).filter(|folder| !folder.is_empty());
         folder.map(Self::new).with_context(|| {
             format!(
@@ -33,6 +50,11 @@ impl Images {
                 Self::VARIABLE
             )
         })
+    }
+
+    /// The folder itself.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// The emulator.

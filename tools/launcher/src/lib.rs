@@ -14,7 +14,7 @@
 //! use redoubt_launcher::{GuestOptions, Images, Machine, MachineOptions, Owner, PreparedGuest};
 //! use redoubt_protocol::command::{ByteBuf, Command};
 //!
-//! let images = Images::from_env()?;
+//! let images = Images::get()?;
 //! let prepared = PreparedGuest::new(&GuestOptions::default(), &images)?;
 //! let machine = Machine::throwaway(&MachineOptions::default(), prepared.needs(), &images)?;
 //! let guest = prepared.start(&machine, "example", &Owner::open(None)?, None)?;

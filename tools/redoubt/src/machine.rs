@@ -14,7 +14,7 @@ pub fn anchors(choice: &MachineChoice, identity: &IdentityArgs) -> Result<u8> {
     let machine = match Machine::open(&path)? {
         Some(machine) => machine,
         None => {
-            let build = Images::from_env()?.build()?;
+            let build = Images::get()?.build()?;
             Machine::open_or_create(&path, &identity.vendor()?, &build)?
         }
     };
@@ -23,7 +23,7 @@ pub fn anchors(choice: &MachineChoice, identity: &IdentityArgs) -> Result<u8> {
 }
 
 pub fn manage(verb: &MachineVerb) -> Result<u8> {
-    let build = Images::from_env()?.build()?;
+    let build = Images::get()?.build()?;
     match verb {
         MachineVerb::Create { folder, no_secure_boot, identity } => {
             Machine::create(folder, &identity.vendor()?, &build, !no_secure_boot)?;

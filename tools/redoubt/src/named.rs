@@ -18,7 +18,7 @@ const HEADINGS: [&str; 6] = ["NAME", "KIND", "CPUS", "MEMORY", "UP", "PORTS"];
 /// The work of `start`, which its keeper does: boots the guest, and holds it until it ends.
 pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
     let guest = keeper.release_after(scope, || {
-        let images = Images::from_env()?;
+        let images = Images::get()?;
         let prepared = PreparedGuest::new(&args.boot.guest.options(), &images)?;
         let owner = args.boot.identity.owner()?;
         let (folder, options) = (args.machine.path()?, args.boot.machine_options());

@@ -16,7 +16,7 @@ use redoubt_launcher::{
 use crate::{args::Run, background, progress, scope::Scope, session};
 
 pub fn run(scope: &Scope, args: &Run) -> Result<u8> {
-    let images = Images::from_env()?;
+    let images = Images::get()?;
     match &args.payload {
         Some(payload) => run_payload(scope, args, &images, payload),
         None if args.on_host => run_on_host(scope, args, &images),

@@ -13,7 +13,7 @@ use crate::{run, scope::Scope, session::capture};
 const CHANGE: &str = "backdoor=1";
 
 pub fn run(scope: &Scope) -> Result<()> {
-    let (images, owner) = (Images::from_env()?, Owner::open(None)?);
+    let (images, owner) = (Images::get()?, Owner::open(None)?);
     say("Your realm runs on a host that you do not trust. Before you hand it a secret,")?;
     say("you want proof that it is the guest that you built, on a machine that you know.")?;
 

@@ -13,7 +13,7 @@ const MAKE_SECRET: &str = "head -c 32 /dev/urandom >/tmp/secret";
 const SPELL_SECRET: &str = "xxd -p -c 32 /tmp/secret";
 
 pub fn run(scope: &Scope) -> Result<()> {
-    let images = Images::from_env()?;
+    let images = Images::get()?;
     say("Two guests each make a secret and keep it in their memory. Root on their host is")?;
     say("told what to look for, and searches all the RAM that it can reach.")?;
     // The search takes time in proportion to the machine's memory.

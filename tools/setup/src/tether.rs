@@ -1,4 +1,4 @@
-//! Ends child processes when xtask ends, even by `kill -9`.
+//! Ends child processes when this one ends, even by `kill -9`.
 
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -13,7 +13,7 @@ pub fn run(command: &mut Command) -> Result<ExitStatus> {
 }
 
 /// The leader of a process group, which ends the group when its input closes. The kernel closes
-/// that however xtask dies.
+/// that however this process dies.
 struct Watcher(Child);
 
 impl Watcher {
