@@ -26,7 +26,7 @@ pub enum Part {
     Linux,
     /// The flash image.
     Monitor,
-    /// The root file systems of the host and the guest.
+    /// The root file systems of the host and the guest, and a sealed guest's loader.
     Rootfs,
     /// The `redoubt` program.
     Redoubt,
@@ -123,7 +123,7 @@ impl Part {
             Self::Workloads => files::link(&workloads::get(&checkout.cache)?, &image("workloads")),
             Self::Monitor => monitor(checkout),
             Self::UpdatedMonitor => update::build(checkout),
-            Self::Rootfs => root_file_systems(checkout),
+            Self::Rootfs => root_file_systems(checkout).and_then(|()| loader(checkout)),
             Self::Redoubt => {
                 let step = checkout.step("redoubt", "building redoubt")?;
                 let mut cargo = rust::native(checkout, "build");
@@ -201,6 +201,13 @@ fn root_file_systems(checkout: &Checkout) -> Result<()> {
     };
     pack("host.cpio", &["redoubt-host", "redoubt-vmm"])?;
     pack("guest.cpio", &["redoubt-guest"])
+}
+
+fn loader(checkout: &Checkout) -> Result<()> {
+    let step = checkout.step("loader", "building the loader")?;
+    let built = rust::BARE_METAL.build(checkout, &step, &["redoubt-loader"])?;
+    let loader = flatten(&step, &built.join("redoubt-loader"))?;
+    files::write(&checkout.images().join("loader.bin"), loader)
 }
 
 /// An ELF program as the bytes to load.

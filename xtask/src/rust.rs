@@ -20,10 +20,17 @@ pub struct Target {
     library: &'static [&'static str],
 }
 
-/// The monitor and the bare host. These packages build for nothing else.
+/// The monitor, the bare host and the loader. These packages build for nothing else.
 pub const BARE_METAL: Target = Target {
     triple: "aarch64-unknown-none-softfloat",
-    packages: &["redoubt-hal", "redoubt-boot", "redoubt-root", "redoubt-rmm", "redoubt-bare"],
+    packages: &[
+        "redoubt-hal",
+        "redoubt-boot",
+        "redoubt-root",
+        "redoubt-rmm",
+        "redoubt-bare",
+        "redoubt-loader",
+    ],
     profile: "firmware",
     // The monitor's own code must leave the SIMD registers alone: they hold the host's or a realm's.
     flags: &["--cfg", "sha2_backend=\"soft\""],
