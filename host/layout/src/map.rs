@@ -25,6 +25,9 @@ pub const RAM_BASE: u64 = 0x8000_0000;
 pub const UARTS: [Slot; 2] =
     [Slot { address: 0x0900_0000, spi: 0 }, Slot { address: 0x0901_0000, spi: 1 }];
 
+/// The mailbox of a sealed realm's loader. It never interrupts, and is not in the device tree.
+pub const MAILBOX: Slot = Slot { address: redoubt_abi::loader::MAILBOX, spi: 0 };
+
 /// A device's registers and its edge-triggered interrupt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slot {

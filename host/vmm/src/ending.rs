@@ -15,6 +15,8 @@ pub enum Ending {
     Reset,
     /// The guest printed this reason for a kernel panic, and then reset.
     Panicked(String),
+    /// The guest's loader gave this cause for its image's not opening.
+    Refused(String),
 }
 
 impl Ending {
@@ -26,6 +28,7 @@ impl Ending {
             Self::Usage(_) => 2,
             Self::Reset => 3,
             Self::Panicked(_) => 4,
+            Self::Refused(_) => 5,
         }
     }
 }
@@ -38,6 +41,7 @@ impl fmt::Display for Ending {
             Self::Usage(error) => write!(f, "bad command line for the VMM: {error}"),
             Self::Reset => write!(f, "the guest rebooted, or panicked before it had a console"),
             Self::Panicked(reason) => write!(f, "the guest's kernel panicked: {reason}"),
+            Self::Refused(cause) => write!(f, "the sealed image did not open: {cause}"),
         }
     }
 }

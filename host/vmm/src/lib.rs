@@ -1,8 +1,10 @@
 //! A VMM for one guest, which is a realm or an ordinary VM. `docs/vmm.md` is its manual.
 //!
-//! There is a thread for each vCPU, for each virtio device and for each UART's input. Only `kvm`
-//! and `machine` need arm64: the devices build and are tested on any Linux.
+//! There is a thread for each vCPU, for each virtio device and for each UART's input. Only `boot`,
+//! `kvm` and `machine` need arm64: the devices build and are tested on any Linux.
 
+#[cfg(target_arch = "aarch64")]
+mod boot;
 pub mod bus;
 pub mod console;
 pub mod ending;
@@ -10,11 +12,13 @@ pub mod ending;
 mod kvm;
 #[cfg(target_arch = "aarch64")]
 pub mod machine;
+pub mod mailbox;
 pub mod memory;
 pub mod options;
 pub mod parent;
 pub mod poll;
 pub mod tap;
+pub mod tpm;
 pub mod uart;
 pub mod virtio;
 

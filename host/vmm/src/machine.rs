@@ -4,21 +4,22 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, FromRawFd, RawFd};
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 
 use anyhow::{Context, Result, ensure};
-use redoubt_layout::map::{Slot, UARTS};
-use redoubt_layout::{BootPlan, Guest, Kernel, MAX_KERNEL_SIZE, VirtioKind};
+use redoubt_layout::VirtioKind;
+use redoubt_layout::map::{MAILBOX, Slot, UARTS};
 use redoubt_protocol::disk::RemoteDisk;
 
+use crate::boot::{self, Loaded};
 use crate::bus::Bus;
 use crate::console::ConsoleOutput;
 use crate::ending::Ending;
-use crate::kvm::{Vcpu, Vm};
-use crate::memory::{self, Memory};
+use crate::kvm::Vm;
+use crate::mailbox::Mailbox;
+use crate::memory::Memory;
 use crate::options::Options;
 use crate::tap;
 use crate::uart::Uart;
@@ -32,10 +33,18 @@ use crate::virtio::{Device, Transport};
 pub fn run(options: &Options) -> Result<Ending> {
     let (endings, first_ending) = mpsc::channel();
     let console = ConsoleOutput::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
-    let (mut machine, vcpus) = Machine::build(options, &console, endings)?;
+    let Loaded { vm, vcpus, memory, virtio } = boot::load(options)?;
+    let mut machine = Machine { vm, memory, bus: Bus::default(), endings };
+    for &(kind, slot) in &virtio {
+        let device = open_device(kind, options, &console)?;
+        machine.add_virtio(kind, slot, device, options.realm.is_some())?;
+    }
+    if options.plan.is_some() {
+        machine.bus.add(MAILBOX, Arc::new(Mailbox::new(memory, machine.endings.clone())));
+    }
 
     let console_uart = machine.add_uart(UARTS[0], console.clone())?;
-    if !options.virtio_console {
+    if !virtio.iter().any(|&(kind, _)| kind == VirtioKind::Console) {
         feed(console_uart.clone(), io::stdin())?;
     }
     match &options.serial {
@@ -68,35 +77,6 @@ struct Machine {
 }
 
 impl Machine {
-    /// Loads the guest and adds its virtio devices. The files' content is freed on return.
-    fn build(
-        options: &Options,
-        console: &ConsoleOutput,
-        endings: Sender<Ending>,
-    ) -> Result<(Self, Vec<Vcpu>)> {
-        let kernel = Kernel::unpack(read(&options.kernel, MAX_KERNEL_SIZE)?)
-            .with_context(|| options.kernel.display().to_string())?;
-        let initrd = options.initrd.as_ref().map(|path| read(path, options.memory)).transpose()?;
-        let guest = Guest {
-            kernel: &kernel,
-            initrd: initrd.as_deref(),
-            append: &options.append,
-            cpus: options.cpus,
-            memory: options.memory,
-            devices: options.devices(),
-            realm: options.realm,
-        };
-        let plan = BootPlan::with_features(&guest, options.features)?;
-        let memory = memory::map(&plan.ram)?;
-        let (vm, vcpus) = Vm::build(&plan, memory)?;
-        let mut machine = Self { vm, memory, bus: Bus::default(), endings };
-        for &(kind, slot) in &plan.virtio {
-            let device = open_device(kind, options, console)?;
-            machine.add_virtio(kind, slot, device, plan.realm.is_some())?;
-        }
-        Ok((machine, vcpus))
-    }
-
     fn add_virtio(
         &mut self,
         kind: VirtioKind,
@@ -164,18 +144,6 @@ fn connect_disk(descriptor: RawFd) -> Result<RemoteDisk<UnixStream>> {
     // This also refuses anything but a Unix socket.
     socket.peer_addr()?;
     Ok(RemoteDisk::connect(socket)?)
-}
-
-/// Stops one byte past `limit`, which is enough for the boot plan to refuse the file.
-fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let read = || -> io::Result<_> {
-        let file = File::open(path)?;
-        let mut bytes = Vec::new();
-        bytes.try_reserve_exact(file.metadata()?.len().min(limit) as usize)?;
-        file.take(limit.saturating_add(1)).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn feed(uart: Arc<Uart>, input: impl Read + Send + 'static) -> Result<()> {

@@ -4,12 +4,13 @@
 //! the private pages elsewhere. So a descriptor that points at private memory reaches a page that
 //! the guest is not using, and cannot fault the VMM.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use redoubt_layout::map::UNPROTECTED_BIT;
-use vm_memory::{GuestAddress, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
+use vm_memory::{GuestAddress, GuestMemoryBackend, GuestMemoryMmap, GuestRegionMmap, MmapRegion};
 
 /// Guest RAM. It is never unmapped, because KVM uses it until the process ends.
 pub type Memory = &'static GuestMemoryMmap;
@@ -26,4 +27,14 @@ pub fn map(ram: &Range<u64>) -> Result<Memory> {
         .collect::<Option<_>>()
         .context("the guest's memory ends beyond its address space")?;
     Ok(Box::leak(Box::new(GuestMemoryMmap::from_regions(views)?)))
+}
+
+/// Makes all of `ram` read as zeros, and gives its pages back to the host.
+pub fn wipe(memory: Memory, ram: &Range<u64>) -> Result<()> {
+    let mapping = memory.get_slice(GuestAddress(ram.start), (ram.end - ram.start).try_into()?)?;
+    let start = mapping.ptr_guard_mut().as_ptr();
+    // SAFETY: the range is one private, anonymous mapping, only accessed as volatile memory.
+    let result = unsafe { libc::madvise(start.cast(), mapping.len(), libc::MADV_DONTNEED) };
+    ensure!(result == 0, io::Error::last_os_error());
+    Ok(())
 }

@@ -10,6 +10,8 @@ use redoubt_layout::{CpuFeatures, Devices, HashAlgorithm, Realm};
 /// What the command line asks for.
 #[derive(Debug, Default)]
 pub struct Options {
+    /// A sealed realm's stored plan, which stands for the next five.
+    pub plan: Option<PathBuf>,
     /// The kernel's file.
     pub kernel: PathBuf,
     /// The initrd's file.
@@ -47,6 +49,7 @@ impl Options {
         let mut parser = lexopt::Parser::from_args(arguments);
         while let Some(argument) = parser.next()? {
             match argument {
+                Long("plan") => options.plan = Some(parser.value()?.into()),
                 Long("kernel") => kernel = Some(parser.value()?.into()),
                 Long("initrd") => options.initrd = Some(parser.value()?.into()),
                 Long("append") => options.append = parser.value()?.string()?,
@@ -66,6 +69,15 @@ impl Options {
                 Long("serial") => options.serial = Some(parser.value()?.into()),
                 _ => return Err(argument.unexpected()),
             }
+        }
+        if options.plan.is_some() {
+            let has_files =
+                kernel.is_some() || options.initrd.is_some() || !options.append.is_empty();
+            let has_cpus = cpus.is_some() || options.features != CpuFeatures::default();
+            if has_files || has_cpus || hash.is_some() || options.virtio_console {
+                return Err("--plan fixes the guest's files, CPUs, hash and console".into());
+            }
+            (kernel, cpus, is_realm) = (Some(PathBuf::new()), Some(0), true);
         }
         if !is_realm && (hash.is_some() || personalization.is_some()) {
             return Err("--hash and --personalization need --realm".into());

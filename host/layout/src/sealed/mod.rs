@@ -64,7 +64,8 @@ impl SealedPlan {
 
         let kernel = guest.kernel.image();
         let kernel_size = padded(kernel.len() as u64);
-        let encrypted = body_size + if sealing.encrypt_kernel { kernel_size + initrd_size } else { 0 };
+        let encrypted =
+            body_size + if sealing.encrypt_kernel { kernel_size + initrd_size } else { 0 };
         if encrypted > MAX_ENCRYPTED {
             return Err(SealedPlanError::TooMuchEncrypted(encrypted));
         }

@@ -2,6 +2,7 @@
 
 mod features;
 mod gic;
+mod promote;
 mod realm;
 mod vcpu;
 
@@ -21,9 +22,21 @@ const NO_MEMORY: &str = "the host has no memory left for the guest";
 
 pub struct Vm(VmFd);
 
+/// Where the content of a realm's segments comes from.
+#[derive(Clone, Copy)]
+enum Source {
+    Plan,
+    /// What an ordinary VM has left at their addresses.
+    Memory,
+}
+
 impl Vm {
     /// Makes a guest whose vCPUs are ready to run.
     pub fn build(plan: &BootPlan, memory: Memory) -> Result<(Self, Vec<Vcpu>)> {
+        Self::build_from(Source::Plan, plan, memory)
+    }
+
+    fn build_from(source: Source, plan: &BootPlan, memory: Memory) -> Result<(Self, Vec<Vcpu>)> {
         let kvm = Kvm::new().context("cannot open /dev/kvm")?;
         let kind = if plan.realm.is_some() { realm::vm_type(&kvm)? } else { 0 };
         let vm =
@@ -35,7 +48,7 @@ impl Vm {
             vcpus.iter().try_for_each(Vcpu::start_pmu).context("cannot give the guest a PMU")?;
         }
         match &plan.realm {
-            Some(parameters) => realm::build(&vm, parameters, plan)?,
+            Some(parameters) => realm::build(&vm, parameters, plan, source)?,
             None => {
                 for segment in &plan.segments {
                     memory.write_slice(&segment.bytes, GuestAddress(segment.address))?;

@@ -10,10 +10,12 @@ use redoubt_layout::{BootPlan, Realm, Segment};
 use vmm_sys_util::ioctl::{ioctl, ioctl_with_ref};
 use vmm_sys_util::{ioctl_io_nr, ioctl_iow_nr};
 
-use super::NO_MEMORY;
+use super::{NO_MEMORY, Source};
 
 const KVM_CAP_ARM_REALM: u64 = 4096;
 const KVM_VM_TYPE_ARM_REALM: u64 = 1 << 30;
+const KVM_ARM_REALM_LOAD_UNMEASURED: u64 = 1 << 0;
+const KVM_ARM_REALM_LOAD_MOVE: u64 = 1 << 1;
 
 ioctl_iow_nr!(KVM_ARM_REALM_CREATE, KVMIO, 0xf0, Create);
 ioctl_iow_nr!(KVM_ARM_REALM_INIT_RAM, KVMIO, 0xf1, InitRam);
@@ -57,11 +59,16 @@ pub fn vm_type(kvm: &Kvm) -> Result<u64> {
 }
 
 /// Creates, loads and activates the realm. These steps, in this order, make its measurement.
-pub fn build(vm: &VmFd, realm: &Realm, plan: &BootPlan) -> Result<()> {
+pub fn build(vm: &VmFd, realm: &Realm, plan: &BootPlan, source: Source) -> Result<()> {
     create(vm, realm).map_err(explain_refusal).context("cannot create the realm")?;
     init_ram(vm, plan).context("cannot give the realm its memory")?;
     for segment in &plan.segments {
-        load_segment(vm, segment).context("cannot load the realm")?;
+        let flags = if plan.is_measured(segment) { 0 } else { KVM_ARM_REALM_LOAD_UNMEASURED };
+        match source {
+            Source::Plan => load_segment(vm, segment, flags),
+            Source::Memory => move_segment(vm, segment, flags),
+        }
+        .context("cannot load the realm")?;
     }
     // SAFETY: this ioctl has no argument.
     check(unsafe { ioctl(vm, KVM_ARM_REALM_ACTIVATE()) }).context("cannot activate the realm")
@@ -97,28 +104,35 @@ fn init_ram(vm: &VmFd, plan: &BootPlan) -> io::Result<()> {
 
 type Granule = [u8; GRANULE_SIZE as usize];
 
-fn load_segment(vm: &VmFd, segment: &Segment) -> io::Result<()> {
+fn load_segment(vm: &VmFd, segment: &Segment, flags: u64) -> io::Result<()> {
     let (whole, rest) = segment.bytes.as_chunks();
     if !whole.is_empty() {
-        load(vm, segment.address, whole)?;
+        load(vm, segment.address, whole, flags)?;
     }
     if !rest.is_empty() {
         let mut last: Granule = [0; _];
         last[..rest.len()].copy_from_slice(rest);
-        load(vm, segment.address + size_of_val(whole) as u64, &[last])?;
+        load(vm, segment.address + size_of_val(whole) as u64, &[last], flags)?;
     }
     Ok(())
 }
 
-fn load(vm: &VmFd, base: u64, granules: &[Granule]) -> io::Result<()> {
-    let request = Load {
-        flags: 0,
-        base,
-        size: size_of_val(granules) as u64,
-        source: granules.as_ptr().cast(),
-    };
+fn load(vm: &VmFd, base: u64, granules: &[Granule], flags: u64) -> io::Result<()> {
+    let request =
+        Load { flags, base, size: size_of_val(granules) as u64, source: granules.as_ptr().cast() };
     // SAFETY: the request has this ioctl's type. The kernel only reads it and `granules`, and
     // uses neither after the call.
+    check(unsafe { ioctl_with_ref(vm, KVM_ARM_REALM_LOAD(), &request) })
+}
+
+fn move_segment(vm: &VmFd, segment: &Segment, flags: u64) -> io::Result<()> {
+    let request = Load {
+        flags: flags | KVM_ARM_REALM_LOAD_MOVE,
+        base: segment.address,
+        size: segment.bytes.len().next_multiple_of(size_of::<Granule>()) as u64,
+        source: std::ptr::null(),
+    };
+    // SAFETY: the request has this ioctl's type. The kernel writes only to the guest's memory.
     check(unsafe { ioctl_with_ref(vm, KVM_ARM_REALM_LOAD(), &request) })
 }
 

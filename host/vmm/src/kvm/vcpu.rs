@@ -28,7 +28,11 @@ impl Vcpu {
             }
             if id == 0 {
                 vcpu.set_register(offset_of!(kvm_regs, regs.pc), plan.entry.pc)?;
-                vcpu.set_register(offset_of!(kvm_regs, regs.regs), plan.entry.x0)?;
+                // KVM has reset them to zero, and each call costs time.
+                for (index, value) in plan.registers().into_iter().enumerate().filter(|x| x.1 != 0)
+                {
+                    vcpu.set_register(offset_of!(kvm_regs, regs.regs) + 8 * index, value)?;
+                }
                 init.features[0] |= 1 << KVM_ARM_VCPU_POWER_OFF;
             }
             vcpus.push(vcpu);
@@ -47,6 +51,19 @@ impl Vcpu {
             KVM_REG_ARM64 | KVM_REG_SIZE_U64 | u64::from(KVM_REG_ARM_CORE) | (offset as u64 / 4);
         self.0.set_one_reg(id, &value.to_ne_bytes())?;
         Ok(())
+    }
+
+    /// Runs a guest that has no devices yet, until it makes a hypercall that KVM passes on.
+    pub fn run_until_hypercall(&mut self) -> Result<()> {
+        loop {
+            match self.0.run() {
+                Ok(VcpuExit::Hypercall(_)) => return Ok(()),
+                Ok(VcpuExit::SystemEvent(..)) => bail!("it ended as an ordinary VM"),
+                Ok(_) => bail!("its kernel went on without asking"),
+                Err(error) if matches!(error.errno(), libc::EINTR | libc::EAGAIN) => {}
+                Err(error) => return Err(error).context("cannot run it"),
+            }
+        }
     }
 
     /// Runs until the whole guest ends.
