@@ -99,14 +99,18 @@ impl PreparedGuest {
 
         record.id = Some(id);
         let mebibytes = ((kernel.image().len() + initrd.len()) >> 20) as u32;
+        let attached = machine.attached();
+        // A console that goes to the caller is a command's output, which no log may keep.
+        let logs = attached.logs.as_ref().filter(|_| console.is_none());
+        let file = logs.and_then(|logs| logs.open_guest(&record.name).ok());
         let guest = Guest {
             machine: machine.clone(),
             record: Mutex::new(record.clone()),
             owner: owner.clone(),
             id,
             lifeline,
-            patience: GUEST_PATIENCE + PATIENCE_PER_MIB * mebibytes,
-            console: Log::new("guest", UNPACKING_FAILED),
+            patience: attached.patience(GUEST_PATIENCE + PATIENCE_PER_MIB * mebibytes),
+            console: Log::new("guest", UNPACKING_FAILED).copied_to(file),
             ending: Arc::default(),
             ports,
             disks: Mutex::new(Some(disks)),
@@ -134,6 +138,7 @@ impl Guest {
                     Err(error) => break Err(error),
                 }
             };
+            log.finish();
             *ending.0.lock().unwrap() = Some(end);
             ending.1.notify_all();
         });

@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Error, Result, anyhow};
 use redoubt_protocol::mux::{Link, Stream};
 
-use crate::{Anchor, Emulator, Hardware, Images, patience::or_hang_up};
+use crate::{Anchor, Emulator, Hardware, Images, Probes, patience::or_hang_up, probes::Attached};
 
 /// How long a host may take to boot, or to answer a request. It takes seconds on a quiet computer.
 pub(crate) const HOST_PATIENCE: Duration = Duration::from_secs(180);
@@ -27,18 +27,19 @@ pub(crate) struct Host {
 
 impl Host {
     /// Starts the boot, and does not wait for it.
-    pub fn boot(hardware: &Hardware, images: &Images) -> Result<Self> {
-        let (emulator, port) = Emulator::boot_host(hardware, images)?;
+    pub fn boot(hardware: &Hardware, images: &Images, probes: &Probes) -> Result<Self> {
+        let (emulator, port) = Emulator::boot_host(hardware, images, probes)?;
         Ok(Self { emulator, port, link: OnceLock::new(), failure: OnceLock::new() })
     }
 
     /// Waits for the host's agent to be up.
     fn link(&self) -> Result<&Link> {
         let connect = || {
+            let patience = self.attached().patience(HOST_PATIENCE);
             // A host that stops reading would otherwise hold up every stream's writer for ever.
-            self.port.set_write_timeout(Some(HOST_PATIENCE))?;
+            self.port.set_write_timeout(Some(patience))?;
             let greet = || Link::connect(self.port.try_clone()?, self.port.try_clone()?);
-            or_hang_up(HOST_PATIENCE, &self.port, greet)
+            or_hang_up(patience, &self.port, greet)
         };
         self.link.get_or_init(connect).as_ref().map_err(|error| self.explain(error))
     }
@@ -68,6 +69,10 @@ impl Host {
         self.emulator.anchor().cloned()
     }
 
+    pub fn attached(&self) -> &Attached {
+        self.emulator.attached()
+    }
+
     pub fn kill(&self) {
         self.emulator.kill();
     }
@@ -83,6 +88,10 @@ impl Host {
                 end
             });
             let logs = self.emulator.quote_logs();
+            // Finding the backtrace may have taken longer than QEMU's exit is given.
+            if let Some(report) = self.emulator.monitor_panic() {
+                return report.to_owned();
+            }
             match end {
                 Ok(Err(error)) => format!("{error:#}"),
                 Ok(Ok(())) => format!("the machine powered off or reset unexpectedly{logs}"),

@@ -27,28 +27,33 @@
 
 mod additions;
 mod agent;
+mod backtrace;
 mod channel;
 pub mod cpio;
 mod disk;
 mod emulator;
 mod folder;
 mod forward;
+mod gdb;
 mod guest;
 mod hardware;
 mod host;
 mod images;
 mod input;
 mod log;
+mod log_store;
 mod machine;
 mod named;
 mod options;
 mod patience;
 mod payload;
 mod prepare;
+mod probes;
 mod process;
 mod qemu;
 mod size;
 mod supervisor;
+mod symbols;
 mod trust;
 mod wire;
 
@@ -61,14 +66,17 @@ pub use self::{
     emulator::Emulator,
     folder::{Claim, MachineFolder},
     forward::Forward,
+    gdb::Debugger,
     guest::Guest,
     hardware::Hardware,
     images::Images,
+    log_store::{BootLogs, Console, LogStore},
     machine::Machine,
     named::{GuestRecord, NamedGuest},
     options::{MachineOptions, Needs},
     payload::{Transcript, run_payload},
     prepare::{GuestOptions, PreparedGuest},
+    probes::Probes,
     size::Size,
     supervisor::supervise,
     trust::Identity,

@@ -8,6 +8,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use crate::log_store::LogFile;
+
 /// If this environment variable is set, every log is also copied to stderr.
 const ECHO_VARIABLE: &str = "REDOUBT_LOG";
 
@@ -32,12 +34,27 @@ struct Lines {
     finished: VecDeque<String>,
     unfinished: Vec<u8>,
     alarm: Option<String>,
+    file: Option<LogFile>,
 }
 
 impl Log {
     /// An empty log of `source`, which watches for a line that holds `alarm`.
     pub fn new(source: &'static str, alarm: &'static str) -> Self {
         Self { source, alarm, echo: echoing(), lines: Arc::default() }
+    }
+
+    /// Also writes the lines to `file`. Nothing fails for want of that copy.
+    pub fn copied_to(self, file: Option<LogFile>) -> Self {
+        self.lines.lock().unwrap().file = file;
+        self
+    }
+
+    /// Ends a last line that has no line break, as nothing more will come.
+    pub fn finish(&self) {
+        let mut lines = self.lines.lock().unwrap();
+        if !lines.unfinished.is_empty() {
+            self.finish_line(&mut lines);
+        }
     }
 
     pub fn push(&self, bytes: &[u8]) {
@@ -57,6 +74,7 @@ impl Log {
         if self.echo {
             let _ = write!(io::stderr(), "[{}] {line}\r\n", self.source);
         }
+        lines.file.take_if(|file| file.append(&line).is_err());
         if lines.alarm.is_none() {
             lines.alarm = self.alarm_in(&line);
         }
@@ -100,7 +118,7 @@ pub(crate) fn echoing() -> bool {
 }
 
 /// `bytes` as text that cannot steer a terminal.
-fn printable(bytes: &[u8]) -> String {
+pub(crate) fn printable(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).chars().filter(|&c| c == '\t' || !c.is_control()).collect()
 }
 

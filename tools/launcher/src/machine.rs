@@ -14,11 +14,12 @@ use redoubt_protocol::{host, message::send, stream::relay};
 use serde::Serialize;
 
 use crate::{
-    Addition, Agent, Anchor, Hardware, Images, MachineFolder, MachineOptions, Needs, Size,
-    additions,
+    Addition, Agent, Anchor, Debugger, Hardware, Images, MachineFolder, MachineOptions, Needs,
+    Size, additions,
     host::{HOST_PATIENCE, Host},
     input, log,
     patience::within,
+    probes::Attached,
     qemu::PAYLOAD_ROOM,
     wire::{self, Boot, BootId, MemberRequest, Request, Welcome},
 };
@@ -40,6 +41,7 @@ pub struct Machine(Arc<Inner>);
 struct Inner {
     hardware: Hardware,
     anchor: Option<Anchor>,
+    attached: Attached,
     access: Access,
 }
 
@@ -53,8 +55,9 @@ impl Machine {
     /// leaves nothing behind.
     pub fn throwaway(options: &MachineOptions, needs: Needs, images: &Images) -> Result<Self> {
         let hardware = options.hardware(needs, images)?;
-        let host = Box::new(Host::boot(&hardware, images)?);
-        Ok(Self(Arc::new(Inner { hardware, anchor: host.anchor(), access: Access::Own(host) })))
+        let host = Box::new(Host::boot(&hardware, images, &options.probes)?);
+        let (anchor, attached) = (host.anchor(), host.attached().clone());
+        Ok(Self(Arc::new(Inner { hardware, anchor, attached, access: Access::Own(host) })))
     }
 
     /// Joins the machine in `folder`, and starts booting it if it is not up.
@@ -70,7 +73,8 @@ impl Machine {
     ) -> Result<Self> {
         let shared = Needs { cpus: needs.cpus.max(SHARED_CPUS), ..needs };
         let hardware = options.hardware_of(Some(folder), shared, images)?;
-        let boot = Boot { folder: folder.path().to_owned(), hardware, images: images.clone() };
+        let (images, probes) = (images.clone(), options.probes.for_machine(folder));
+        let boot = Boot { folder: folder.path().to_owned(), hardware, images, probes };
         let started = Instant::now();
         loop {
             let (membership, answer) = match folder.connect()? {
@@ -84,8 +88,13 @@ impl Machine {
             if let Some(Welcome { boot, hardware, anchor }) = answer.map_err(supervisor_error)? {
                 let membership = Mutex::new(membership);
                 let access = Access::Shared { folder: folder.clone(), boot, membership };
-                let machine = Self(Arc::new(Inner { hardware, anchor, access }));
+                let attached = attached_to(folder);
+                let machine = Self(Arc::new(Inner { hardware, anchor, attached, access }));
                 options.check_against(needs, &machine.0.hardware)?;
+                ensure!(
+                    machine.debugger().is_some() || !options.probes.gdb,
+                    "the machine is already up, and without --gdb"
+                );
                 ensure!(
                     machine.anchor().is_some()
                         || options.firmware.is_some()
@@ -108,6 +117,16 @@ impl Machine {
     /// if the machine was booted with another firmware, or with a QEMU that has no root of trust.
     pub fn anchor(&self) -> Option<&Anchor> {
         self.0.anchor.as_ref()
+    }
+
+    /// The way to debug the machine, if it was booted for that. Nothing that waits for such a
+    /// machine has a time limit, but for ending a guest.
+    pub fn debugger(&self) -> Option<&Debugger> {
+        self.0.attached.debugger.as_ref()
+    }
+
+    pub(crate) fn attached(&self) -> &Attached {
+        &self.0.attached
     }
 
     /// Connects to the host's own agent.
@@ -149,7 +168,8 @@ impl Machine {
         &self,
         request: impl FnOnce(&mut UnixStream) -> io::Result<T>,
     ) -> Result<(UnixStream, T)> {
-        self.request_within(HOST_PATIENCE, request).map_err(|error| self.explain(error))
+        let patience = self.attached().patience(HOST_PATIENCE);
+        self.request_within(patience, request).map_err(|error| self.explain(error))
     }
 
     /// As [`Self::request`], but the host may stay silent for `patience`, and errors are raw.
@@ -222,6 +242,14 @@ fn supervisor_error(error: io::Error) -> Error {
         ErrorKind::WouldBlock => anyhow!("the machine's supervisor does not answer"),
         _ => Error::new(error).context("lost the machine's supervisor"),
     }
+}
+
+/// What watches the machine in `folder`, as far as its supervisor tells.
+pub(crate) fn attached_to(folder: &MachineFolder) -> Attached {
+    let ask = |mut socket| {
+        within(SUPERVISOR_PATIENCE, &mut socket, |socket| wire::open(socket, &Request::Attached))
+    };
+    folder.connect().ok().flatten().and_then(|socket| ask(socket).ok()).unwrap_or_default()
 }
 
 /// Opens a stream to the host's agent through a supervisor, which waits for the host to boot.

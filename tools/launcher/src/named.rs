@@ -24,7 +24,7 @@ use crate::{
     channel::{KnownAgent, was_cut},
     guest::{ENDING_PATIENCE, GUEST_PATIENCE},
     host::HOST_PATIENCE,
-    machine::{SUPERVISOR_PATIENCE, open_stream},
+    machine::{SUPERVISOR_PATIENCE, attached_to, open_stream},
     patience::{wait_readable, within},
     wire::{self, BootId, Farewell, Request},
 };
@@ -138,7 +138,8 @@ impl MachineFolder {
             Err(error) if wire::has_gone(&error) => return Err(anyhow!(no_such_guest(name, self))),
             found => found?,
         };
-        Ok(NamedGuest { folder: self.clone(), boot, anchor, record, watch })
+        let patience = attached_to(self).patience(GUEST_PATIENCE);
+        Ok(NamedGuest { folder: self.clone(), boot, anchor, record, watch, patience })
     }
 }
 
@@ -149,6 +150,7 @@ pub struct NamedGuest {
     anchor: Option<Anchor>,
     record: GuestRecord,
     watch: UnixStream,
+    patience: Duration,
 }
 
 impl NamedGuest {
@@ -165,7 +167,7 @@ impl NamedGuest {
         })?;
         let stream = self.reach_agent().map_err(|error| self.explain(error))?;
         agent
-            .open(stream, self.anchor(), owner, Purpose::Command, GUEST_PATIENCE)
+            .open(stream, self.anchor(), owner, Purpose::Command, self.patience)
             .map_err(|error| if was_cut(&error) { self.explain(error) } else { error })
     }
 
@@ -181,7 +183,7 @@ impl NamedGuest {
     fn reach_agent(&self) -> Result<UnixStream> {
         let id = self.record.id.context("the guest has not started")?;
         let mut stream = open_stream(&self.folder, self.boot)?;
-        within(GUEST_PATIENCE, &mut stream, |stream| host::connect_agent(stream, id))?;
+        within(self.patience, &mut stream, |stream| host::connect_agent(stream, id))?;
         Ok(stream)
     }
 

@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use redoubt_identity::Vendor;
 
-use crate::{Hardware, Identity, Images, MachineFolder, Size, trust};
+use crate::{Hardware, Identity, Images, MachineFolder, Probes, Size, trust};
 
 /// What the host's kernel, its programs and the monitor take.
 const HOST_OVERHEAD: Size = Size::from_mib(256);
@@ -30,6 +30,8 @@ pub struct MachineOptions {
     pub memory: Option<Size>,
     /// Whether time must advance by one nanosecond for each instruction.
     pub icount: bool,
+    /// How to watch the machine, if this boots it.
+    pub probes: Probes,
 }
 
 /// What a piece of work asks of the KVM host.

@@ -24,6 +24,8 @@ pub(crate) struct Invocation {
     pub launch: Launch,
     /// That of the machine, if it has a root of trust.
     pub anchor: Option<Anchor>,
+    /// What the board boots from.
+    pub flash: Vec<u8>,
     swtpm: Option<Launch>,
 }
 
@@ -38,7 +40,8 @@ pub(crate) struct Processes {
 impl Invocation {
     pub fn new(hardware: &Hardware) -> Result<Self> {
         hardware.check()?;
-        let mut this = Self { launch: Launch::new(&hardware.qemu), anchor: None, swtpm: None };
+        let launch = Launch::new(&hardware.qemu);
+        let mut this = Self { launch, anchor: None, flash: Vec::new(), swtpm: None };
         this.launch.command.args(["-nodefaults", "-no-user-config"]);
         this.option("-display", "none");
         this.option("-M", "virt,secure=on,virtualization=on,gic-version=3");
@@ -66,6 +69,7 @@ impl Invocation {
     pub fn flash(&mut self, content: &[u8]) -> io::Result<()> {
         let path = self.launch.file(content)?;
         self.option("-bios", &path);
+        self.flash = content.to_vec();
         Ok(())
     }
 

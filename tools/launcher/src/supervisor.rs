@@ -99,7 +99,7 @@ struct Listed {
 impl Supervisor {
     /// Returns `None` if another process runs the machine.
     fn boot(
-        Boot { folder, hardware, images }: Boot,
+        Boot { folder, hardware, images, probes }: Boot,
         report_done: mpsc::Sender<UnixStream>,
     ) -> Result<Option<(Arc<Self>, UnixListener)>> {
         let folder = MachineFolder::create(&folder)?;
@@ -108,7 +108,7 @@ impl Supervisor {
         let supervisor = Self {
             folder,
             boot: BootId(SystemTime::UNIX_EPOCH.elapsed()?.as_nanos()),
-            host: Host::boot(&hardware, &images)?,
+            host: Host::boot(&hardware, &images, &probes)?,
             hardware,
             state: Mutex::new(State { claim: Some(claim), ..State::default() }),
             guests_changed: Condvar::new(),
@@ -150,6 +150,7 @@ impl Supervisor {
                 reply(&client, Ok(records))?;
             }
             Ok(Request::Watch(name)) => self.watch(client, &name)?,
+            Ok(Request::Attached) => reply(&client, Ok(self.host.attached()))?,
             Err(error) => reply::<()>(&client, Err(error.into()))?,
         }
         Ok(())

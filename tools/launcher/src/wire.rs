@@ -7,7 +7,7 @@ use std::{io, os::unix::net::UnixStream, path::PathBuf};
 use redoubt_protocol::message::{receive, send, send_first};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Anchor, GuestRecord, Hardware, Images};
+use crate::{Anchor, GuestRecord, Hardware, Images, Probes};
 
 /// Tells one boot of a machine from the next, in which the same guest numbers are used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -20,6 +20,7 @@ pub struct Boot {
     pub folder: PathBuf,
     pub hardware: Hardware,
     pub images: Images,
+    pub probes: Probes,
 }
 
 /// The first message on each connection to the supervisor's socket.
@@ -35,6 +36,8 @@ pub enum Request {
     /// The answer is the [`BootId`], the machine's anchor and the record of the guest with this
     /// name, once it has started. When it has ended, a [`Farewell`] follows.
     Watch(String),
+    /// The answer is what is attached to the machine. An older supervisor refuses this.
+    Attached,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -9,8 +9,8 @@ use clap::{
 };
 use redoubt_identity::{Owner, Vendor};
 use redoubt_launcher::{
-    Addition, CpuFeatures, Forward, GuestOptions, GuestRecord, HashAlgorithm, MachineFolder,
-    MachineOptions, Size,
+    Addition, CpuFeatures, Forward, GuestOptions, GuestRecord, HashAlgorithm, LogStore,
+    MachineFolder, MachineOptions, Probes, Size,
 };
 
 use crate::{demo::Demo, verify::Verify};
@@ -68,6 +68,8 @@ pub enum Verb {
         #[command(flatten)]
         _identity: IdentityArgs,
     },
+    /// Show each layer's console, from a machine that is up or from the last run
+    Logs(crate::logs::Logs),
     /// Print the initial measurement that `run` with these options would have
     #[command(override_usage = "redoubt measure [OPTIONS] [-- COMMAND...]")]
     Measure(Run),
@@ -296,6 +298,9 @@ struct HardwareArgs {
     /// Count time in instructions, one per nanosecond
     #[arg(long)]
     icount: bool,
+    /// Stop at reset, and print the command that attaches gdb with every layer's symbols
+    #[arg(long)]
+    gdb: bool,
 }
 
 impl BootArgs {
@@ -308,6 +313,7 @@ impl BootArgs {
             cpus: hardware.host_cpus,
             memory: hardware.host_memory,
             icount: hardware.icount,
+            probes: Probes { gdb: hardware.gdb, logs: LogStore::of_user().ok() },
         }
     }
 
@@ -330,7 +336,7 @@ fn either<T: PartialEq>(option: &str, plain: Option<T>, host: Option<T>) -> Resu
     Ok(host.or(plain))
 }
 
-fn name(text: &str) -> Result<String> {
+pub fn name(text: &str) -> Result<String> {
     GuestRecord::check_name(text).map(|()| text.to_owned())
 }
 

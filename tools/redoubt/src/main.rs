@@ -3,6 +3,7 @@
 mod args;
 mod background;
 mod demo;
+mod logs;
 mod machine;
 mod measure;
 mod named;
@@ -40,6 +41,7 @@ fn main() {
         Verb::Stop { name, machine, .. } => {
             scope::enter(None, move |_| named::stop(&name, &machine))
         }
+        Verb::Logs(args) => scope::enter(None, move |_| logs::logs(&args)),
         Verb::Measure(args) => scope::enter(args.timeout, move |_| measure::measure(&args)),
         Verb::Verify(args) => scope::enter(None, move |_| verify::verify(&args)),
         Verb::Anchors { machine, identity } => {

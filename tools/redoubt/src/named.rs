@@ -74,7 +74,7 @@ fn row(guest: &GuestRecord) -> [String; HEADINGS.len()] {
     ]
 }
 
-fn clock(duration: Duration) -> String {
+pub fn clock(duration: Duration) -> String {
     let seconds = duration.as_secs();
     format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }

@@ -9,11 +9,12 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use redoubt_launcher::{
-    Emulator, Guest, Images, Machine, MachineFolder, MachineOptions, Needs, Owner, PreparedGuest,
-    Unattested,
+    Debugger, Emulator, Guest, Images, Machine, MachineFolder, MachineOptions, Needs, Owner,
+    PreparedGuest, Unattested,
 };
+use redoubt_protocol::command::Pipe;
 
-use crate::{args::Run, background, progress, scope::Scope, session};
+use crate::{args::Run, background, progress, scope::Scope, session, stdio};
 
 pub fn run(scope: &Scope, args: &Run) -> Result<u8> {
     let images = Images::get()?;
@@ -28,19 +29,22 @@ fn run_payload(scope: &Scope, args: &Run, images: &Images, payload: &Path) -> Re
     let options = args.boot.guestless_options()?;
     let folder = args.machine.as_deref().map(MachineFolder::create).transpose()?;
     let hardware = options.hardware_of(folder.as_ref(), Needs::default(), images)?;
+    let probes =
+        folder.as_ref().map_or(options.probes.clone(), |at| options.probes.for_machine(at));
     let claim = |folder: MachineFolder| {
         let path = folder.path().display();
         let up = || format!("the machine {path} is already up, so it cannot boot a payload");
         folder.claim()?.with_context(up)
     };
     let claim = folder.map(claim).transpose()?;
-    let emulator = Arc::new(Emulator::boot_payload(&hardware, payload)?);
+    let emulator = Arc::new(Emulator::boot_payload_with(&hardware, payload, &probes)?);
     let running = Arc::clone(&emulator);
     scope.defer(move || {
         running.kill();
         drop(claim);
         Ok(())
     });
+    invite(emulator.debugger())?;
     session::attach_console(scope, emulator.uart()?, Some(emulator.uart()?))?;
     emulator.wait().map(|()| 0)
 }
@@ -99,7 +103,17 @@ pub fn get_machine(
         held.leave();
         Ok(())
     });
+    invite(machine.debugger())?;
     Ok(machine)
+}
+
+/// Tells the user how to reach a machine that waits for a debugger.
+fn invite(debugger: Option<&Debugger>) -> Result<()> {
+    let Some(command) = debugger.map(Debugger::command) else { return Ok(()) };
+    progress::clear();
+    let text =
+        format!("redoubt: the machine waits at reset until gdb continues it:\n  {command}\n");
+    stdio::write(Pipe::Stderr, text.as_bytes())
 }
 
 /// Starts a guest that lasts until the process ends.
