@@ -32,5 +32,7 @@ SECTIONS {
     ASSERT(__stored_end <= __code_base + __part_size, "the image is too large")
     ASSERT(. <= __data_base + __part_size, "the image's data is too large")
 
-    /DISCARD/ : { *(.eh_frame*) *(.comment) }
+    /* Not loaded: backtraces are made on the user's computer. */
+    .eh_frame 0 (INFO) : { KEEP(*(.eh_frame)) }
+    /DISCARD/ : { *(.eh_frame_hdr) *(.comment) }
 }

@@ -18,6 +18,6 @@ pub mod translation;
 pub mod vcpu;
 
 #[cfg(target_os = "none")]
-pub use arm::{PanicLine, realm, realm::Cpu, realm::Running, root, start::cpu_index};
+pub use arm::{realm, realm::Cpu, realm::Running, root, start::cpu_index};
 #[cfg(not(target_os = "none"))]
 pub use fake::{Cpu, Running};

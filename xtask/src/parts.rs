@@ -16,6 +16,8 @@ use crate::{busybox, files, linux, qemu, rootfs, rust, system, update, workloads
 
 /// The programs in the flash, in order.
 pub const STAGES: [&str; 3] = ["redoubt-boot", "redoubt-root", "redoubt-rmm"];
+/// Their ELF files among the images, where the launcher looks for symbols.
+pub const STAGE_SYMBOLS: [&str; 3] = ["symbols/rom.elf", "symbols/el3.elf", "symbols/rmm.elf"];
 
 /// Something that `build` can build.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -133,6 +135,10 @@ impl Part {
             Self::Bare => {
                 let step = checkout.step("bare", "building the bare host")?;
                 let built = rust::BARE_METAL.build(checkout, &step, &["redoubt-bare"])?;
+                files::write(
+                    &image("symbols/bare.elf"),
+                    files::read(&built.join("redoubt-bare"))?,
+                )?;
                 files::write(&image("bare.bin"), flatten(&step, &built.join("redoubt-bare"))?)
             }
             Self::RmiBench => {
@@ -168,8 +174,7 @@ pub fn build(checkout: &Checkout, parts: &[Part]) -> Result<()> {
 fn monitor(checkout: &Checkout) -> Result<()> {
     let step = checkout.step("monitor", "building the monitor")?;
     step.run(&mut stages_builder(checkout, checkout, &step)?)?;
-    let built = rust::BARE_METAL.output(checkout);
-    files::write(&checkout.images().join("flash.bin"), flash(&step, &built)?)
+    place_firmware(&step, &rust::BARE_METAL.output(checkout), &checkout.images())
 }
 
 /// The command that builds the [`STAGES`] of `source`, with `checkout`'s cryptography.
@@ -180,8 +185,15 @@ pub fn stages_builder(source: &Checkout, checkout: &Checkout, step: &Step) -> Re
     Ok(cargo)
 }
 
-/// The flash image of the [`STAGES`] in the folder `built`.
-pub fn flash(step: &Step, built: &Path) -> Result<Vec<u8>> {
+/// Gives the folder `images` the flash image and the symbols of the [`STAGES`] in `built`.
+pub fn place_firmware(step: &Step, built: &Path, images: &Path) -> Result<()> {
+    for (stage, file) in STAGES.into_iter().zip(STAGE_SYMBOLS) {
+        files::write(&images.join(file), files::read(&built.join(stage))?)?;
+    }
+    files::write(&images.join("flash.bin"), flash(step, built)?)
+}
+
+fn flash(step: &Step, built: &Path) -> Result<Vec<u8>> {
     let [rom, el3, rmm] = STAGES.map(|stage| flatten(step, &built.join(stage)));
     let (mut flash, el3, rmm) = (rom?, el3?, rmm?);
     ensure!(flash.len() <= ROM_SIZE, "the first stage has more than {ROM_SIZE} bytes");

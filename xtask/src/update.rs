@@ -32,7 +32,7 @@ pub fn build(checkout: &Checkout) -> Result<()> {
     for name in [qemu::PROGRAM, "Image", "host.cpio", "guest.cpio", "bare.bin"] {
         files::link(&Path::new("..").join(name), &images.join(name))?;
     }
-    files::write(&images.join("flash.bin"), parts::flash(&step, &rust::BARE_METAL.output(&copy))?)
+    parts::place_firmware(&step, &rust::BARE_METAL.output(&copy), &images)
 }
 
 /// The manifest of the copy. Another version keeps its objects apart from those of the original.

@@ -3,6 +3,7 @@
 mod controls;
 mod crypto;
 mod debug;
+mod halt;
 mod host_copy;
 mod keys;
 mod loans;
@@ -22,6 +23,7 @@ use core::{ptr, slice};
 use redoubt_abi::Pa;
 use redoubt_abi::call::{Conduit, Registers};
 
+pub use self::halt::halt;
 use self::ranges::Window;
 pub use self::run::Running;
 use self::slots::Slots;

@@ -12,7 +12,6 @@ pub mod uart;
 mod world;
 
 use core::arch::asm;
-use core::fmt::Write;
 use core::ops::Range;
 use core::panic::PanicInfo;
 use core::ptr::{self, NonNull};
@@ -23,6 +22,7 @@ pub use self::root_of_trust::RootOfTrust;
 pub use self::stage::{FirstStage, take_handover};
 pub use self::task::Task;
 pub use self::world::{RealmWorld, World};
+use super::crash::{self, Frame};
 use super::mmu::{self, DATA, DEVICE, NSE, RODATA};
 use super::start::cpu_index;
 use crate::layout::{self, IMAGE_PART, RMM_STAGED};
@@ -82,7 +82,14 @@ pub fn fill_random(bytes: &mut [u8; 32]) {
 
 /// Logs a panic, and turns the machine off.
 pub fn halt(info: &PanicInfo) -> ! {
-    let _ = writeln!(uart::Log, "{}", crate::PanicLine(info));
+    crash::report_panic(&mut uart::Log, info);
+    power::off()
+}
+
+/// The same for an exception in EL3 itself or in a task, with the registers from before it.
+extern "C" fn halt_on_exception(sp: u64, fp: u64, lr: u64) -> ! {
+    let (esr, pc, far) = (read_sysreg!(esr_el3), read_sysreg!(elr_el3), read_sysreg!(far_el3));
+    crash::report_exception(&mut uart::Log, "EL3", esr, far, Frame { pc, sp, fp, lr });
     power::off()
 }
 

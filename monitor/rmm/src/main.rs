@@ -3,7 +3,6 @@
 #![no_std]
 #![no_main]
 
-use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 
 use redoubt_abi::call::{Registers, Words};
@@ -27,19 +26,7 @@ fn main(ram_size: u64) -> ! {
     }
 }
 
-/// The monitor's UART, through EL3.
-struct Log;
-
-impl Write for Log {
-    fn write_str(&mut self, text: &str) -> fmt::Result {
-        text.bytes().try_for_each(|byte| El3.log(byte.into()).ok().map_err(|_| fmt::Error))
-    }
-}
-
 #[panic_handler]
 fn panic(info: &PanicInfo) -> ! {
-    let _ = writeln!(Log, "{}", redoubt_hal::PanicLine(info));
-    loop {
-        let _ = El3.power_off();
-    }
+    redoubt_hal::realm::halt(info)
 }

@@ -35,17 +35,14 @@ pub(super) extern "C" fn recover_or_panic() {
         "cmp x9, x10",
         "adr x10, host_copy_end",
         "ccmp x9, x10, #0b0010, hs",
-        "b.hs {fatal}",
+        "b.hs 1f",
         "mov x0, #0",
         "msr elr_el2, x30",
         "eret",
-        fatal = sym fatal,
+        "1: adr x3, {halt}",
+        "b call_on_spare_stack",
+        halt = sym super::halt::halt_on_exception,
     );
-}
-
-extern "C" fn fatal() -> ! {
-    let (esr, elr, far) = (read_sysreg!(esr_el2), read_sysreg!(elr_el2), read_sysreg!(far_el2));
-    panic!("exception in the RMM: ESR {esr:#x}, ELR {elr:#x}, FAR {far:#x}");
 }
 
 impl Cpu {

@@ -80,8 +80,9 @@ impl<T: Send> Task<T> {
         if vector != Vector::Sync {
             return None;
         }
-        let esr = read_sysreg!(esr_el3);
-        assert!(exception::class(esr) == SVC, "exception in a task: ESR {esr:#x}");
+        if exception::class(read_sysreg!(esr_el3)) != SVC {
+            super::halt_on_exception(*stack_pointer, context.x[29], context.x[30]);
+        }
 
         // Its registers and its stack have held secrets.
         context.x = [0; 31];

@@ -3,6 +3,8 @@
 //! EL3 swaps only what the RMM needs in order to run at all. The much larger state that a realm
 //! needs is swapped by the RMM, and only when it enters one.
 
+use core::arch::naked_asm;
+
 use redoubt_abi::call::Registers;
 
 use crate::arm::exception::{self, ESR_UNDEFINED, Vector, vectors};
@@ -12,9 +14,9 @@ use crate::vcpu::Context;
 
 vectors!(3, own = own_exception);
 
+#[unsafe(naked)]
 extern "C" fn own_exception() -> ! {
-    let (esr, elr, far) = (read_sysreg!(esr_el3), read_sysreg!(elr_el3), read_sysreg!(far_el3));
-    panic!("exception in EL3: ESR {esr:#x}, ELR {elr:#x}, FAR {far:#x}");
+    naked_asm!("adr x3, {}", "b call_on_spare_stack", sym super::halt_on_exception);
 }
 
 pub(super) fn install_vectors() {
