@@ -193,6 +193,8 @@ crate::call::flags! {
         SECURE_BOOT = 1,
         /// It is a throwaway copy of a machine, so nothing that it stores is fresh.
         COPY = 2,
+        /// Its firmware records every call. That firmware sets this, and never the first stage.
+        TRACED = 3,
     }
 }
 

@@ -1,14 +1,17 @@
-//! How a call is declared once, and how its typed values travel in registers.
-//!
-//! One `calls!` table gives an interface its function numbers, a `Handler` trait with a `dispatch`
-//! function for the callee, and a `Client` trait with a stub for each call.
+//! How a call's typed values travel in registers. `table` has the macro that declares calls.
+
+mod table;
 
 use core::convert::Infallible;
 
+pub(crate) use self::table::calls;
 use crate::{Ipa, Pa};
 
 /// X0 to X10, which is as far as any call's arguments or results reach.
 pub type Registers = [u64; 11];
+
+/// In a declaration, marks a key or the like, which no trace is to hold.
+pub type Secret<T> = T;
 
 /// A way to make a call: the SMC instruction, or a test's stand-in for it.
 pub trait Conduit {
@@ -183,78 +186,6 @@ macro_rules! tuples {
     };
 }
 tuples!(a: A, b: B, c: C, d: D, e: E, f: F);
-
-/// Declares an interface. See the [module](self).
-macro_rules! calls {
-    ($(
-        $(#[$doc:meta])*
-        $NAME:ident = $number:literal,
-        fn $name:ident($($argument:ident: $Argument:ty),*) -> ($($result:ident: $Result:ty),*);
-    )*) => {
-        $($(#[$doc])* pub const $NAME: u32 = $number;)*
-
-        /// The numbers of all its calls.
-        pub const CALLS: &[u32] = &[$($NAME),*];
-
-        /// The callee's side of the interface.
-        #[allow(unused_parens, reason = "one result is not a tuple")]
-        pub trait Handler {
-            /// What a handler returns when its call has no answer yet.
-            type Deferral;
-
-            $(
-                $(#[$doc])*
-                #[doc = concat!("\n\nResults: (", stringify!($($result),*), ").")]
-                fn $name(&mut self, $($argument: $Argument),*)
-                    -> $crate::call::Outcome<($($Result),*), Self::Deferral>;
-            )*
-        }
-
-        /// Decodes the call in `registers`, has `handler` carry it out, and encodes the answer.
-        /// A deferred call leaves the registers as they were.
-        #[deny(unreachable_patterns, reason = "two calls must not share a number")]
-        #[inline(always)]
-        pub fn dispatch<H: Handler>(
-            handler: &mut H,
-            registers: &mut $crate::call::Registers,
-        ) -> Result<(), H::Deferral> {
-            use $crate::call::{Status, Stop, Words, answer};
-            match $crate::smccc::function(registers) {
-                $($NAME => {
-                    let ($($argument,)*) = Words::read(&registers[1..]);
-                    match handler.$name($($argument),*) {
-                        Ok(results) => answer(registers, Status::SUCCESS, results),
-                        Err(Stop::Refused(why, results)) => answer(registers, why.status, results),
-                        Err(Stop::Deferred(deferral)) => return Err(deferral),
-                    }
-                })*
-                _ => answer(registers, Status::NOT_SUPPORTED, ()),
-            }
-            Ok(())
-        }
-
-        /// The caller's side of the interface.
-        #[allow(unused_parens, reason = "one result is not a tuple")]
-        pub trait Client: $crate::call::Conduit {
-            $(
-                $(#[$doc])*
-                #[doc = concat!("\n\nResults: (", stringify!($($result),*), ").")]
-                #[inline]
-                fn $name(&self, $($argument: $Argument),*) -> $crate::call::Reply<($($Result),*)> {
-                    use $crate::call::{Registers, Reply, Status, Words};
-                    let mut registers = Registers::default();
-                    registers[0] = $NAME.into();
-                    ($($argument,)*).write(&mut registers[1..]);
-                    self.call(&mut registers);
-                    Reply { status: Status(registers[0]), results: Words::read(&registers[1..]) }
-                }
-            )*
-        }
-
-        impl<C: $crate::call::Conduit + ?Sized> Client for C {}
-    };
-}
-pub(crate) use calls;
 
 /// Declares a word of flags that keeps unknown bits, so that the callee decides what they mean.
 macro_rules! flags {

@@ -75,4 +75,9 @@ calls! {
     /// Turns the machine off, after a panic.
     POWER_OFF = 0xc400_01c1,
     fn power_off() -> ();
+
+    /// Takes the first or the second half of a [`Record`](crate::trace::Record), in turn. Only the
+    /// traced firmware has this.
+    TRACE = 0xc400_01c2,
+    fn trace(half: [u64; 7]) -> ();
 }

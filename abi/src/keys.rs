@@ -23,6 +23,8 @@ pub enum Purpose {
     Sealing,
     /// The password of one of the TPM's hierarchies.
     TpmAuthorization,
+    /// A realm's sealing key on a traced machine.
+    TracedSealing,
 }
 
 impl Purpose {
@@ -32,6 +34,7 @@ impl Purpose {
             Self::RealmAttestation => "realm attestation",
             Self::Processor => "processor",
             Self::Sealing => "sealing",
+            Self::TracedSealing => "traced sealing",
             Self::TpmAuthorization => "tpm authorization",
         }
     }

@@ -17,6 +17,7 @@
 mod address;
 pub mod boot;
 pub mod call;
+pub mod catalog;
 pub mod el3;
 pub mod esm;
 #[cfg(feature = "keys")]
@@ -28,6 +29,7 @@ pub mod rmi;
 pub mod rsi;
 pub mod smccc;
 pub mod token;
+pub mod trace;
 pub mod trng;
 pub mod ultra;
 

@@ -79,6 +79,7 @@ pub mod host {
 pub mod realm {
     use super::SealingFlags;
     use crate::Ipa;
+    use crate::call::Secret;
 
     crate::call::calls! {
         /// Names the monitor, and says whether the caller has the ultracall `function`.
@@ -89,7 +90,8 @@ pub mod realm {
         /// owner and `label`. Without [`SealingFlags::THIS_GUEST`], `approval` is the address of
         /// the owner's [`Approval`](super::Approval) of the realm.
         SEALING_KEY = 0xc700_0201,
-        fn sealing_key(flags: SealingFlags, approval: Ipa, label: [u64; 4]) -> (key: [u64; 4]);
+        fn sealing_key(flags: SealingFlags, approval: Ipa, label: [u64; 4])
+            -> (key: Secret<[u64; 4]>);
 
         /// Does the next step of opening the sealed image whose [`Operand`](crate::esm::Operand) is
         /// the page at `operand`. Call it again after [`INCOMPLETE`](crate::esm::INCOMPLETE). After

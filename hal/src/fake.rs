@@ -12,6 +12,7 @@ use redoubt_abi::el3::Evidence;
 use redoubt_abi::measurement::{HashAlgorithm, Hasher};
 use redoubt_abi::rmi::{GicExit, Timers};
 use redoubt_abi::token::cose::SIGNATURE_SIZE;
+use redoubt_abi::trace::Record;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 use zerocopy::{FromZeros, transmute};
 
@@ -163,6 +164,9 @@ impl Cpu {
     pub fn sealing_key(&self, context: [u8; 32]) -> Option<[u64; 4]> {
         Some(transmute!(context))
     }
+
+    /// The fake machine keeps no trace.
+    pub fn trace(&self, _: Record) {}
 
     /// Has `body` run a virtual CPU by the script. It handles no virtual interrupt.
     pub fn with_realm<R>(

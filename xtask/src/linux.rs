@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 
 use crate::checkout::{Checkout, path_from_env};
+use crate::patches::Patch;
 use crate::source::{Project, Source, debian, upstream};
 use crate::tree::Tree;
-use crate::{files, patches};
+use crate::{files, patches, reference};
 
 /// The folders of Linux's patches, in the order in which they apply.
 pub const PATCHES: &[&str] = &["host-kernel-patches", "guest-kernel-patches"];
@@ -58,9 +59,12 @@ pub fn build(checkout: &Checkout) -> Result<PathBuf> {
     let series = patches::series(&checkout.root, PATCHES)?;
     let wanted = files::read_text(&checkout.root.join(CONFIG))?;
     let key = source.key()?.with_all(VARIABLES).with_all(&series).with(&wanted).with(SYMBOLS);
+    let header = reference::header();
+    let key = key.with_all(used_definitions(&header, &series));
     let result = cache.result("linux", &key, "building Linux", |step, out| {
         let tree = Tree::open(cache, step, "linux", &source)?;
         tree.patch(step, &series)?;
+        files::write(&tree.source().join(reference::HEADER), &header)?;
         let make = |arguments: &[&str]| {
             let mut make = tree.command("make");
             make.args(["-C", "../source", "O=../build"]).arg(crate::jobs()?);
@@ -82,6 +86,14 @@ pub fn build(checkout: &Checkout) -> Result<PathBuf> {
         files::copy(&tree.build().join("arch/arm64/boot/Image"), &out.join("Image"))
     })?;
     Ok(result.join("Image"))
+}
+
+/// The lines of `header` that the patches name. No other changes the image, so a new call needs no
+/// new kernel.
+fn used_definitions<'a>(header: &'a str, series: &[Patch]) -> Vec<&'a str> {
+    let text: String = series.iter().map(|patch| String::from_utf8_lossy(&patch.text)).collect();
+    let name = |line: &'a str| line.strip_prefix("#define ")?.split(' ').next();
+    header.lines().filter(|line| name(line).is_some_and(|name| text.contains(name))).collect()
 }
 
 /// Debian's own arm64 kernel, as Debian ships it.
@@ -115,6 +127,21 @@ fn option(line: &str) -> Option<(&str, &str)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_kernel_depends_on_the_ultracalls_that_it_uses_and_on_no_other() {
+        let series = patches::series(&Checkout::open().unwrap().root, PATCHES).unwrap();
+        let has_number = |patch: &Patch| String::from_utf8_lossy(&patch.text).contains("0xc700");
+        assert!(!series.iter().any(has_number), "a patch has an ultracall's number of its own");
+
+        let header = reference::header();
+        let used = used_definitions(&header, &series);
+        let grown = format!("{header}#define ULTRA_NEW 0xc70002ff\n");
+        assert_eq!(used_definitions(&grown, &series), used);
+        for number in ["0xc7000201", "0xc7000210"] {
+            assert_ne!(used_definitions(&header.replace(number, "0xc70002ff"), &series), used);
+        }
+    }
 
     #[test]
     fn an_option_that_does_not_take_is_reported() {

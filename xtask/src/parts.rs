@@ -12,7 +12,9 @@ use zerocopy::IntoBytes;
 
 use crate::checkout::Checkout;
 use crate::step::Step;
-use crate::{busybox, files, linux, qemu, rootfs, rust, system, update, workloads};
+use crate::{
+    busybox, files, linux, qemu, reference, rootfs, rust, system, traced, update, workloads,
+};
 
 /// The programs in the flash, in order.
 pub const STAGES: [&str; 3] = ["redoubt-boot", "redoubt-root", "redoubt-rmm"];
@@ -28,6 +30,10 @@ pub enum Part {
     Linux,
     /// The flash image.
     Monitor,
+    /// The flash image for `--trace`.
+    TracedMonitor,
+    /// The C header and the page of the docs that list the calls.
+    Reference,
     /// The root file systems of the host and the guest, and a sealed guest's loader.
     Rootfs,
     /// The `redoubt` program.
@@ -50,6 +56,8 @@ const NAMES: &[(&str, Part)] = &[
     ("qemu", Part::Qemu),
     ("linux", Part::Linux),
     ("monitor", Part::Monitor),
+    ("traced-monitor", Part::TracedMonitor),
+    ("reference", Part::Reference),
     ("rootfs", Part::Rootfs),
     ("redoubt", Part::Redoubt),
     ("bare", Part::Bare),
@@ -78,7 +86,7 @@ impl Part {
         &[Self::Qemu, Self::Linux, Self::Monitor, Self::Rootfs, Self::Redoubt];
 
     /// What only some of `redoubt`'s options need. An installed program has these too.
-    pub const OPTIONAL: &[Self] = &[];
+    pub const OPTIONAL: &[Self] = &[Self::TracedMonitor];
 
     /// The parts that `redoubt` needs for these arguments.
     pub fn needed_by(arguments: &[&str]) -> Vec<Self> {
@@ -104,7 +112,9 @@ impl Part {
             Self::Linux | Self::Rootfs => has("--payload"),
             _ => false,
         };
-        Self::MACHINE.iter().copied().filter(|part| !is_replaced(part)).collect()
+        let parts = Self::MACHINE.iter().copied().filter(|part| !is_replaced(part));
+        let traced = |part| if part == Self::Monitor { Self::TracedMonitor } else { part };
+        if has("--trace") { parts.map(traced).collect() } else { parts.collect() }
     }
 
     fn build(self, checkout: &Checkout) -> Result<()> {
@@ -124,6 +134,8 @@ impl Part {
             }
             Self::Workloads => files::link(&workloads::get(&checkout.cache)?, &image("workloads")),
             Self::Monitor => monitor(checkout),
+            Self::TracedMonitor => traced::build(checkout),
+            Self::Reference => reference::build(checkout),
             Self::UpdatedMonitor => update::build(checkout),
             Self::Rootfs => root_file_systems(checkout).and_then(|()| loader(checkout)),
             Self::Redoubt => {
@@ -262,6 +274,7 @@ mod tests {
             assert_eq!(needs(line), [Monitor, Redoubt], "{line}");
         }
         assert_eq!(needs("run --payload p"), [Qemu, Monitor, Redoubt]);
+        assert_eq!(needs("run --payload p --trace t"), [Qemu, TracedMonitor, Redoubt]);
         assert_eq!(needs("measure --cpus 2"), [Linux, Rootfs, Redoubt]);
         assert_eq!(needs("measure --kernel k --initrd=i"), [Redoubt]);
         assert_eq!(needs("run --payload=p --qemu q --firmware=f"), [Redoubt]);

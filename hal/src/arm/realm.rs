@@ -22,6 +22,9 @@ use core::{ptr, slice};
 
 use redoubt_abi::Pa;
 use redoubt_abi::call::{Conduit, Registers};
+use redoubt_abi::el3::Client;
+use redoubt_abi::trace::Record;
+use zerocopy::transmute;
 
 pub use self::halt::halt;
 use self::ranges::Window;
@@ -120,6 +123,12 @@ impl Cpu {
     #[inline]
     pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    /// Has EL3 add `record` to the trace.
+    pub fn trace(&self, record: Record) {
+        let halves: [[u64; 7]; 2] = transmute!(record);
+        halves.into_iter().for_each(|half| _ = El3.trace(half));
     }
 
     #[inline]

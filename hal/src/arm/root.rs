@@ -8,6 +8,7 @@ mod root_of_trust;
 mod stage;
 mod task;
 pub mod tpm;
+mod trace_port;
 pub mod uart;
 mod world;
 
@@ -21,6 +22,7 @@ pub use self::gpt::Gpt;
 pub use self::root_of_trust::RootOfTrust;
 pub use self::stage::{FirstStage, take_handover};
 pub use self::task::Task;
+pub use self::trace_port::TracePort;
 pub use self::world::{RealmWorld, World};
 use super::crash::{self, Frame};
 use super::mmu::{self, DATA, DEVICE, NSE, RODATA};

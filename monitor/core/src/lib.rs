@@ -17,6 +17,7 @@ mod rmi;
 mod rtt;
 mod run;
 mod token;
+mod trace;
 mod vmid;
 
 pub use rmi::Rmm;

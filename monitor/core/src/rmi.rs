@@ -22,6 +22,7 @@ use crate::granule::{self, Conditions};
 use crate::realm::Realm;
 use crate::rec::{MAX_RECS_ORDER, aux_count};
 use crate::rtt::MAX_IPA_WIDTH;
+use crate::trace::Tracer;
 use crate::vmid::Vmids;
 
 /// The monitor, on one CPU.
@@ -36,11 +37,16 @@ impl Rmm<'_> {
     /// Answers the host's call in `registers`.
     #[inline]
     pub fn serve(&mut self, registers: &mut Registers) {
-        let Ok(()) = if redoubt_abi::ultra::FUNCTIONS.contains(&smccc::function(registers)) {
-            redoubt_abi::ultra::host::dispatch(self, registers)
+        let (tracer, function) = (Tracer::of_host(self.cpu), smccc::function(registers));
+        tracer.call(registers);
+        let mut condition = None;
+        let Ok(()) = if redoubt_abi::ultra::FUNCTIONS.contains(&function) {
+            redoubt_abi::ultra::host::dispatch_and_explain(self, registers, &mut condition)
         } else {
-            rmi::dispatch(self, registers)
+            rmi::dispatch_and_explain(self, registers, &mut condition)
         };
+        tracer.refusal(condition);
+        tracer.answer(function, registers);
     }
 }
 

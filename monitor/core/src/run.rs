@@ -15,7 +15,7 @@ mod syndrome;
 mod sysreg;
 mod ultra;
 
-use redoubt_abi::call::{Registers, Status, Words, answer};
+use redoubt_abi::call::{Refusal, Registers, Status, Words, answer};
 use redoubt_abi::rmi::{EnterFlags, RealmFlags, RecEnter, Ripas, Timers};
 use redoubt_abi::smccc;
 use redoubt_abi::ultra::realm as ultracalls;
@@ -27,6 +27,7 @@ use self::syndrome::{Syndrome, class};
 use crate::granule::Guard;
 use crate::realm::Realm;
 use crate::rec::{Identity, Pending, PendingKind};
+use crate::trace::Tracer;
 
 /// `Ok` to go on in the realm.
 type Step = Result<(), Exit>;
@@ -117,10 +118,11 @@ impl<'a> Session<'a, '_> {
 
     #[inline]
     fn serve_call(&mut self) -> Step {
+        self.tracer().call(self.vcpu.context.call());
         if !redoubt_abi::rsi::FUNCTIONS.contains(&smccc::function(self.vcpu.context.call())) {
             return self.serve_other_call();
         }
-        self.dispatch(redoubt_abi::rsi::dispatch)
+        self.dispatch(redoubt_abi::rsi::dispatch_and_explain)
     }
 
     fn serve_other_call(&mut self) -> Step {
@@ -131,15 +133,21 @@ impl<'a> Session<'a, '_> {
                 self.answer(Status(smccc::REVISION), ());
                 Ok(())
             }
-            None => self.dispatch(ultracalls::dispatch),
+            None => self.dispatch(ultracalls::dispatch_and_explain),
         }
     }
 
     /// Ends the SMC that the REC is stopped at with what `interface` answers, unless that exits.
     #[inline(always)]
-    fn dispatch(&mut self, interface: impl FnOnce(&mut Self, &mut Registers) -> Step) -> Step {
-        let mut registers = *self.vcpu.context.call();
-        interface(self, &mut registers)?;
+    fn dispatch(
+        &mut self,
+        interface: impl FnOnce(&mut Self, &mut Registers, &mut Option<&'static str>) -> Step,
+    ) -> Step {
+        let (mut registers, mut condition) = (*self.vcpu.context.call(), None);
+        let function = smccc::function(&registers);
+        interface(self, &mut registers, &mut condition)?;
+        self.tracer().refusal(condition);
+        self.tracer().answer(function, &registers);
         *self.vcpu.context.call() = registers;
         self.vcpu.context.skip_instruction(4);
         Ok(())
@@ -147,8 +155,22 @@ impl<'a> Session<'a, '_> {
 
     /// Ends the SMC that the REC is stopped at.
     fn answer(&mut self, status: Status, results: impl Words) {
+        let function = smccc::function(self.vcpu.context.call());
         answer(self.vcpu.context.call(), status, results);
+        self.tracer().answer(function, self.vcpu.context.call());
         self.vcpu.context.skip_instruction(4);
+    }
+
+    /// The status to [`answer`](Self::answer) with, for a call that no dispatcher ends.
+    #[inline]
+    fn refuse(&self, refusal: Refusal) -> Status {
+        self.tracer().refusal(Some(refusal.condition));
+        refusal.status
+    }
+
+    #[inline]
+    fn tracer(&self) -> Tracer<'a> {
+        Tracer::of_rec(self.cpu, self.rec)
     }
 
     fn realm(&self) -> Guard<'a, Realm> {

@@ -7,7 +7,7 @@ use redoubt_hal::root::{self, World};
 
 use crate::power::{Cpus, Start};
 use crate::rmm::Rmm;
-use crate::trng;
+use crate::{trace, trng};
 
 /// Runs the normal world on this CPU, until it turns the CPU off.
 #[inline(never)]
@@ -18,12 +18,16 @@ pub fn serve_until_off(mut host: World, rmm: &mut Rmm, cpus: &Cpus) {
         let function = smccc::function(registers);
         if rmi::FUNCTIONS.contains(&function) || ultra::FUNCTIONS.contains(&function) {
             rmm.serve(registers);
-        } else if let Some(call) = Call::decode(registers) {
+            continue;
+        }
+        let trace_answer = trace::call(registers);
+        if let Some(call) = Call::decode(registers) {
             let Some(status) = power_call(call, cpus) else { return };
             answer(registers, status, ());
         } else {
             other_call(registers);
         }
+        trace_answer(registers);
     }
 }
 

@@ -13,6 +13,7 @@ use spin::Mutex;
 use zeroize::Zeroizing;
 
 use self::signer::{Digest, Signature, Signer};
+use crate::trace::TRACED;
 
 pub struct Identity {
     /// `None` without a root of trust: a secret of one boot would seal data for ever.
@@ -49,7 +50,9 @@ impl Identity {
         Some(signature)
     }
 
+    /// What was sealed unobserved does not open where somebody watches, nor the other way round.
     pub fn sealing_key(&self, context: &[u8]) -> Option<Zeroizing<[u8; 32]>> {
-        Some(self.lasting_secret.as_ref()?.derive(Purpose::Sealing, context))
+        let purpose = if TRACED { Purpose::TracedSealing } else { Purpose::Sealing };
+        Some(self.lasting_secret.as_ref()?.derive(purpose, context))
     }
 }

@@ -12,6 +12,7 @@ mod identity;
 mod power;
 mod rmm;
 mod tpm;
+mod trace;
 mod trng;
 
 use core::fmt::Write;
@@ -61,6 +62,7 @@ fn boot() -> Machine {
     assert_eq!(handover.format, Handover::FORMAT, "the ROM is newer than this firmware");
     let secret = FirmwareSecret(Zeroizing::new(handover.secret));
     handover.secret.zeroize();
+    trace::start(&mut handover);
     tpm::take_hierarchies(&secret, &handover);
 
     let mut boot_ram = BootRam::map();

@@ -8,6 +8,7 @@ use redoubt_hal::root::{self, RealmWorld, World};
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use crate::Machine;
+use crate::trace::{self, TRACED};
 
 type Answer = [u64; HOST_RESULTS];
 
@@ -88,6 +89,12 @@ impl el3::Handler for Services {
 
     fn power_off(&mut self) -> Outcome<(), Answer> {
         root::power::off()
+    }
+
+    fn trace(&mut self, half: [u64; 7]) -> Outcome<(), Answer> {
+        Status::NOT_SUPPORTED.when("traced", !TRACED)?;
+        trace::take(half);
+        Ok(())
     }
 }
 

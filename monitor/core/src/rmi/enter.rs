@@ -13,6 +13,7 @@ use crate::granule::{Conditions, Guard, conditions};
 use crate::realm::{Realm, RealmState};
 use crate::rec::{Identity, Pending, PendingKind, Rec};
 use crate::run::{Session, gic};
+use crate::trace::Tracer;
 
 const RUN: &Conditions = conditions!(run, pas);
 
@@ -41,6 +42,7 @@ pub fn enter(cpu: &Cpu, rec: Pa, run: Pa) -> Outcome<()> {
 
     let mut rec = Guard::<Rec>::follow(cpu, rec);
     rec.pending = exit.pending();
+    Tracer::of_rec(cpu, &identity).exit(&for_host, &rec.pending);
     rec.runnable = !exit.turns_cpu_off();
     rec.running = false;
     drop(rec);

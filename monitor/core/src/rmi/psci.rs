@@ -1,16 +1,17 @@
 //! `PSCI_COMPLETE`. The monitor keeps no list of a realm's RECs, so the host names the one that a
 //! PSCI call is about, and the monitor checks that.
 
-use redoubt_abi::Pa;
 use redoubt_abi::call::{Outcome, Status, answer};
 use redoubt_abi::psci::{self, Call};
 use redoubt_abi::rmi::ERROR_INPUT;
+use redoubt_abi::{Pa, smccc};
 use redoubt_hal::Cpu;
 use redoubt_hal::vcpu::Vcpu;
 use zerocopy::FromZeros;
 
 use crate::granule::{Guard, conditions};
 use crate::rec::{Pending, PendingKind, Rec};
+use crate::trace::Tracer;
 
 pub fn complete(cpu: &Cpu, calling_rec: Pa, target_rec: Pa, status: u64) -> Outcome<()> {
     ERROR_INPUT.when("alias", calling_rec == target_rec)?;
@@ -52,7 +53,11 @@ pub fn complete(cpu: &Cpu, calling_rec: Pa, target_rec: Pa, status: u64) -> Outc
     };
 
     let mut vcpu = calling_vcpu();
+    let function = smccc::function(vcpu.context.call());
     answer(vcpu.context.call(), result, ());
+    let tracer = Tracer::of_rec(cpu, &calling.identity);
+    tracer.refusal((result == psci::ALREADY_ON).then_some("runnable"));
+    tracer.answer(function, vcpu.context.call());
     vcpu.context.skip_instruction(4);
     calling.pending = Pending::default();
     Ok(())

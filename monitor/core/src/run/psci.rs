@@ -17,14 +17,21 @@ impl Session<'_, '_> {
             Call::Features { function } => psci::features(function),
 
             Call::CpuOn { entry, .. } if !self.rec.stage2.is_protected(Ipa(entry)) => {
-                psci::INVALID_ADDRESS
+                self.refuse(psci::INVALID_ADDRESS.because("entry"))
             }
-            Call::CpuOn { target, .. } if !self.has_cpu(target) => psci::INVALID_PARAMETERS,
-            Call::CpuOn { target, .. } if target == self.rec.mpidr => psci::ALREADY_ON,
+            Call::CpuOn { target, .. } if !self.has_cpu(target) => {
+                self.refuse(psci::INVALID_PARAMETERS.because("mpidr"))
+            }
+            Call::CpuOn { target, .. } if target == self.rec.mpidr => {
+                self.refuse(psci::ALREADY_ON.because("runnable"))
+            }
             Call::CpuOn { target, entry, context } => return tell_host([target, entry, context]),
 
-            Call::AffinityInfo { target, level } if level != 0 || !self.has_cpu(target) => {
-                psci::INVALID_PARAMETERS
+            Call::AffinityInfo { level: 1.., .. } => {
+                self.refuse(psci::INVALID_PARAMETERS.because("target_bound"))
+            }
+            Call::AffinityInfo { target, .. } if !self.has_cpu(target) => {
+                self.refuse(psci::INVALID_PARAMETERS.because("target_match"))
             }
             Call::AffinityInfo { target, .. } if target == self.rec.mpidr => psci::AFFINITY_ON,
             Call::AffinityInfo { target, .. } => return tell_host([target, 0, 0]),

@@ -136,7 +136,7 @@ impl Session<'_, '_> {
                 place.write(offset_of!(HostCall, gprs), results.as_bytes());
                 Status::SUCCESS
             }
-            Err(Unreachable::Refused(refusal)) => refusal.status,
+            Err(Unreachable::Refused(refusal)) => self.refuse(refusal),
             Err(Unreachable::Missing(fault)) => return Err(Exit::MissingForHostCall(fault)),
         };
         self.answer(status, ());

@@ -36,7 +36,8 @@ fn cose_key(writer: &mut Writer, key: &VerifyingKey) -> Written {
 }
 
 fn claims(w: &mut Writer, challenge: &[u8], machine: &VerifyingKey, boot: &Handover) -> Written {
-    let lifecycle = if boot.flags.contains(BootFlags::SECURE_BOOT) {
+    let is_traced = boot.flags.contains(BootFlags::TRACED);
+    let lifecycle = if boot.flags.contains(BootFlags::SECURE_BOOT) && !is_traced {
         lifecycle::SECURED
     } else if boot.flags.contains(BootFlags::ROOT_OF_TRUST) {
         lifecycle::RECOVERABLE_DEBUG
