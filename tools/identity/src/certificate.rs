@@ -2,14 +2,14 @@
 //!
 //! They hold no date of issue and nothing random, so the same keys give the same bytes.
 
-use anyhow::Result;
+use anyhow::{Context, Result, ensure};
 use ed25519_dalek::{Signature, SigningKey};
 use redoubt_abi::boot::digest;
 use x509_cert::{
     Certificate, TbsCertificate,
     builder::{self, Builder, CertificateBuilder, profile::BuilderProfile},
     der::{
-        DateTime, DecodePem, EncodePem,
+        DateTime, DecodePem, Encode, EncodePem,
         asn1::{BitString, OctetString},
         oid::{
             ObjectIdentifier,
@@ -30,7 +30,7 @@ use x509_cert::{
     time::{Time, Validity},
 };
 
-use crate::{Folder, tpm::Endorsement};
+use crate::{Folder, VendorKey, tpm::Endorsement};
 
 /// `tcg-kp-EKCertificate`, from the TCG's EK Credential Profile.
 const EK_CERTIFICATE: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.23.133.8.1");
@@ -53,25 +53,22 @@ pub(crate) fn issue(vendor: &SigningKey, subject: Subject) -> Result<Certificate
     let vendor_key = SubjectPublicKeyInfoOwned::from_key(&vendor.verifying_key())?;
     let vendor_id = key_id(&vendor_key);
     let issuer: Name = format!("CN=Redoubt vendor {}", hex::encode(vendor_id)).parse()?;
-    let of_machine = |role: &str, serial: Serial| {
-        format!("CN=Redoubt {role} key,serialNumber={}", hex::encode(serial)).parse::<Name>()
-    };
     let (name, key, usage) = match subject {
         Subject::Vendor => {
             (issuer.clone(), vendor_key, KeyUsages::KeyCertSign | KeyUsages::DigitalSignature)
         }
         Subject::Endorsement(serial, tpm) => (
-            of_machine("endorsement", serial)?,
+            machine_name("endorsement", serial)?,
             curve_point(SECP_256_R_1, &tpm.public_key)?,
             KeyUsages::KeyAgreement.into(),
         ),
         Subject::Attestation(serial, key) => (
-            of_machine("attestation", serial)?,
+            machine_name("attestation", serial)?,
             curve_point(SECP_384_R_1, key)?,
             KeyUsages::DigitalSignature.into(),
         ),
         Subject::Processor(serial, key) => (
-            of_machine("processor", serial)?,
+            machine_name("processor", serial)?,
             curve_point(SECP_384_R_1, key)?,
             KeyUsages::KeyAgreement.into(),
         ),
@@ -105,6 +102,22 @@ pub(crate) fn public_key(pem: &[u8]) -> Option<Vec<u8>> {
     let certificate = Certificate::from_pem(pem).ok()?;
     let key = &certificate.tbs_certificate().subject_public_key_info().subject_public_key;
     Some(key.raw_bytes().to_vec())
+}
+
+/// The key that `vendor` has certified for this `role` in the machine with this `serial`.
+pub(crate) fn check(pem: &str, vendor: &VendorKey, role: &str, serial: Serial) -> Result<Vec<u8>> {
+    let certificate = Certificate::from_pem(pem).ok().context("it is damaged")?;
+    let (signed, signature) = (certificate.tbs_certificate(), certificate.signature().raw_bytes());
+    ensure!(vendor.has_signed(&signed.to_der()?, signature), "the vendor has not signed it");
+    ensure!(
+        *signed.subject() == machine_name(role, serial)?,
+        "it is another machine's or another key's"
+    );
+    Ok(signed.subject_public_key_info().subject_public_key.raw_bytes().to_vec())
+}
+
+fn machine_name(role: &str, serial: Serial) -> Result<Name> {
+    Ok(format!("CN=Redoubt {role} key,serialNumber={}", hex::encode(serial)).parse()?)
 }
 
 /// A short name for a public key.

@@ -34,7 +34,7 @@ impl Folder {
     }
 
     /// Makes the folder and its parents, where they are missing.
-    pub(crate) fn create(path: &Path) -> Result<Self> {
+    pub fn create(path: &Path) -> Result<Self> {
         if let Some(folder) = Self::open(path)? {
             return Ok(folder);
         }
@@ -81,7 +81,7 @@ impl Folder {
     }
 
     /// Takes from other users all access to the folder, and to those of `entries` that exist.
-    pub(crate) fn make_private(&self, entries: &[&str]) -> Result<()> {
+    pub fn make_private(&self, entries: &[&str]) -> Result<()> {
         make_private(&self.entry("."))?;
         entries.iter().try_for_each(|name| {
             make_private(&self.entry(name)).with_context(|| format!("its file `{name}`"))

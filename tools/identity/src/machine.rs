@@ -6,6 +6,7 @@
 mod boot;
 mod factory;
 mod fuses;
+mod storage_key;
 
 use std::path::{Path, PathBuf};
 

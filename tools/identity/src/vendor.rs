@@ -9,14 +9,14 @@ use x509_cert::Certificate;
 use zerocopy::IntoBytes;
 
 use crate::{
-    Build, Folder,
+    Build, Folder, VendorKey,
     certificate::{self, Subject},
     default_path, key,
 };
 
 const KIND: &str = "vendor";
 const KEY: &str = "key";
-const CERTIFICATE: &str = "certificate.pem";
+pub(crate) const CERTIFICATE: &str = "certificate.pem";
 
 /// A vendor's Ed25519 key. Dropping it wipes it.
 pub struct Vendor(SigningKey);
@@ -52,6 +52,11 @@ impl Vendor {
         Ok(this)
     }
 
+    /// The key's public half.
+    pub fn public_key(&self) -> VendorKey {
+        VendorKey(self.0.verifying_key().to_bytes())
+    }
+
     /// What the fuses of this vendor's machines hold: the digest of its public key.
     pub fn signer(&self) -> Digest {
         digest(self.0.verifying_key().as_bytes())
@@ -63,6 +68,11 @@ impl Vendor {
         header.signer = self.0.verifying_key().to_bytes();
         header.signature = self.0.sign(header.manifest.as_bytes()).to_bytes();
         [header.as_bytes(), &build.images].concat()
+    }
+
+    /// A `statement` starts with `redoubt`, which neither a manifest nor a certificate does.
+    pub(crate) fn sign_statement(&self, statement: &[u8]) -> [u8; 64] {
+        self.0.sign(statement).to_bytes()
     }
 
     /// A manifest starts with its magic and a certificate with a DER tag, so one key may sign both.

@@ -93,7 +93,7 @@ impl Machine {
         Ok(locked.recv_timeout(POWER_PATIENCE).ok().context("the machine is up")??)
     }
 
-    fn rom(&self) -> Result<Vec<u8>> {
+    pub(super) fn rom(&self) -> Result<Vec<u8>> {
         let rom = self.read(ROM, ROM_SIZE)?;
         ensure!(
             *self.read(ROM_DIGEST, SMALL_FILE)? == digest_line(&rom),
@@ -103,7 +103,7 @@ impl Machine {
     }
 
     /// Finding no state, swtpm would silently make another TPM.
-    fn tpm_state(&self) -> Result<Zeroizing<Vec<u8>>> {
+    pub(super) fn tpm_state(&self) -> Result<Zeroizing<Vec<u8>>> {
         let state = self.read(TPM_STATE, TPM_STATE_ROOM)?;
         ensure!(tpm::is_whole(&state), "its file `{TPM_STATE}` is damaged or cut off");
         Ok(state)

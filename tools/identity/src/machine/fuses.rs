@@ -74,8 +74,12 @@ impl Fuses {
         }
     }
 
+    pub fn firmware_secret(&self, secure_boot: bool) -> FirmwareSecret {
+        FirmwareSecret::new(&self.0.unique_secret, &self.0.signer, secure_boot)
+    }
+
     fn public_key(&self, purpose: Purpose, secure_boot: bool) -> Vec<u8> {
-        let secret = FirmwareSecret::new(&self.0.unique_secret, &self.0.signer, secure_boot);
+        let secret = self.firmware_secret(secure_boot);
         secret.key(purpose, &[]).verifying_key().to_sec1_point(false).as_bytes().to_vec()
     }
 }
