@@ -25,6 +25,8 @@ pub enum Purpose {
     TpmAuthorization,
     /// A realm's sealing key on a traced machine.
     TracedSealing,
+    /// Goes into the template of the TPM's storage key.
+    StorageKey,
 }
 
 impl Purpose {
@@ -36,6 +38,7 @@ impl Purpose {
             Self::Sealing => "sealing",
             Self::TracedSealing => "traced sealing",
             Self::TpmAuthorization => "tpm authorization",
+            Self::StorageKey => "storage key",
         }
     }
 }
