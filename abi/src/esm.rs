@@ -8,6 +8,8 @@ mod failure;
 #[cfg(feature = "keys")]
 mod keys;
 mod lockbox;
+#[cfg(feature = "seal")]
+mod seal;
 mod storage_key;
 
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, LE, U32, U64};
@@ -16,6 +18,8 @@ pub use self::failure::Failure;
 #[cfg(feature = "keys")]
 pub use self::keys::Keys;
 pub use self::lockbox::{Blob, Lockbox, MAX_PCR_VALUES, PCR, Policy};
+#[cfg(feature = "seal")]
+pub use self::seal::seal;
 pub use self::storage_key::{Name, StorageKey, name_of};
 use crate::call::Status;
 use crate::ultra::OwnerKey;
