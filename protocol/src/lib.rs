@@ -13,5 +13,6 @@ pub mod hex;
 pub mod host;
 pub mod message;
 pub mod mux;
+pub mod sealed;
 pub mod stream;
 pub mod sync;

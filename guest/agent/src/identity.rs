@@ -10,7 +10,7 @@ use redoubt_channel::agent::{Identity, KeyPair};
 use redoubt_channel::{Challenge, KEY_REM, key_statement};
 
 use crate::driver::{self, Driver};
-use crate::token;
+use crate::{sealed, token};
 
 pub struct Agent {
     key: KeyPair,
@@ -73,6 +73,14 @@ impl Identity for Agent {
                 Err("the realm takes only a channel that its owner has attested".to_owned())
             }
             Obeys::Owner(_) => Ok(()),
+        }
+    }
+
+    fn admit_visitor(&self) -> Result<(), String> {
+        match &self.obeys {
+            Obeys::Owner(_) => sealed::admit_visitor(),
+            Obeys::Anyone => Err("an ordinary VM takes no visitor".to_owned()),
+            Obeys::Nobody(reason) => Err(format!("the realm obeys nobody: {reason}")),
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The guest's `/init`. It runs the commands that its owner sends, and never reads the console.
 //!
-//! Run by hand, it is the guest's [`tool`] for tokens and sealing.
+//! Run by hand, it is the guest's [`tool`] for secrets, tokens and sealing.
 
 mod approval;
 mod driver;
 mod identity;
 mod link;
 mod seal;
+mod sealed;
 mod token;
 mod tool;
 
@@ -61,7 +62,11 @@ fn handle(stream: &Stream, agent: &Agent) -> Result<()> {
         approval::keep(&approval);
     }
     match purpose {
-        Purpose::Command => command::serve(reader, writer),
+        Purpose::Command => {
+            sealed::admit_owner();
+            command::serve_with_default(reader, writer, sealed::command_for_owner);
+        }
+        Purpose::Visit => command::serve_status(writer, sealed::command()?),
         Purpose::PowerOff => system::power_off(),
     }
     Ok(())

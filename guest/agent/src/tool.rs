@@ -1,4 +1,4 @@
-//! `redoubt-guest token`, `seal` and `unseal`.
+//! `redoubt-guest secret`, `token`, `seal` and `unseal`.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -14,13 +14,15 @@ use zerocopy::FromZeros;
 
 use crate::driver::Driver;
 use crate::seal::{self, Kind, MAX_SIZE};
-use crate::{NAME, approval, token};
+use crate::{NAME, approval, sealed, token};
 
 const USAGE: &str = "\
-usage: redoubt-guest token CHALLENGE_HEX
+usage: redoubt-guest secret NAME
+       redoubt-guest token CHALLENGE_HEX
        redoubt-guest seal [--label TEXT] [--this-guest]
        redoubt-guest unseal [--label TEXT] [--this-guest]
 
+secret  Writes a secret of the sealed image that this guest was started from.
 token   Writes the realm's attestation token for a challenge of 64 bytes.
 seal    Encrypts stdin, up to 64 MiB, so that it opens only on this machine, in
         the guests that this realm's owner runs.
@@ -35,6 +37,7 @@ const MISUSE: u8 = 2;
 #[derive(Debug, PartialEq, Eq)]
 enum Verb {
     Help,
+    Secret(String),
     Token(Challenge),
     Seal(Sealing),
     Unseal(Sealing),
@@ -78,9 +81,13 @@ fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Ver
             other => bail!("{}", other.unexpected()),
         }
     }
-    let (verb, rest) = words.split_first().context("say `token`, `seal` or `unseal`")?;
+    let (verb, rest) = words.split_first().context("say `token`, `secret`, `seal` or `unseal`")?;
     match verb.as_str() {
-        "token" if sealing.is_some() => bail!("`token` takes no options"),
+        "secret" | "token" if sealing.is_some() => bail!("`{verb}` takes no options"),
+        "secret" => match rest {
+            [name] => Ok(Verb::Secret(name.clone())),
+            _ => bail!("`secret` takes one name"),
+        },
         "token" => hex::decode_array(&rest.join(" "))
             .map(Verb::Token)
             .map_err(|error| anyhow!("the challenge {error}")),
@@ -94,6 +101,7 @@ fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Ver
 fn output_of(verb: Verb) -> Result<Vec<u8>> {
     match verb {
         Verb::Help => Ok(format!("{USAGE}\n").into_bytes()),
+        Verb::Secret(name) => sealed::secret(&name),
         Verb::Token(challenge) => token::request(&challenge),
         Verb::Seal(Sealing { label, this_guest }) => {
             let kind = if this_guest { Kind::ThisGuest } else { Kind::Owner };
@@ -158,6 +166,8 @@ mod tests {
             ("token", "needs 64 bytes"),
             ("token abcd", "needs 64 bytes"),
             ("token --this-guest", "no options"),
+            ("secret", "one name"),
+            ("secret a b", "one name"),
             ("seal secret.txt", "reads stdin"),
             ("seal --label", "--label"),
             ("unseal --force", "--force"),

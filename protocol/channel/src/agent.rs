@@ -41,9 +41,13 @@ pub trait Identity {
     /// Decides whether to obey a peer that has proved to hold the key `owner`, or no key, and that
     /// has `attested` this agent or has not.
     fn admit(&self, owner: Option<&OwnerKey>, attested: bool) -> Result<(), String>;
+    /// Decides whether to grant a [`Purpose::Visit`], to a peer who may be anyone.
+    fn admit_visitor(&self) -> Result<(), String> {
+        Err("the guest takes no visitor".to_owned())
+    }
 }
 
-/// A channel whose other end is the owner.
+/// A channel whose other end is the owner, unless its purpose is [`Purpose::Visit`].
 pub struct Session<R, W> {
     /// What the owner wants.
     pub purpose: Purpose,
@@ -55,7 +59,7 @@ pub struct Session<R, W> {
     pub writer: Writer<W>,
 }
 
-/// Answers a handshake. It fails unless the peer then proves to be the owner.
+/// Answers a handshake. It fails unless the peer then proves to be the owner, or may visit.
 pub fn accept<R: Read, W: Write>(
     mut reader: R,
     mut writer: W,
@@ -73,11 +77,14 @@ pub fn accept<R: Read, W: Write>(
     let statement = opening_statement(handshake.get_handshake_hash());
     let (mut reader, mut writer) = split(handshake, reader, writer)?;
     let Credentials { proof, purpose } = receive(&mut (&mut reader).take(MAX_CREDENTIALS))?;
+    // Nothing that a visitor says of itself counts.
+    let proof = proof.filter(|_| purpose != Purpose::Visit);
     let approval = proof.as_ref().and_then(|&Proof { owner, approval, .. }| {
         Some(Approval { owner, signature: *approval?, reserved: [0; 32] })
     });
     let verdict = match &proof {
         Some(proof) if !signs(proof, &statement) => Err("the signature is not the owner's".into()),
+        _ if purpose == Purpose::Visit => identity.admit_visitor(),
         _ => identity.admit(proof.as_ref().map(|proof| &proof.owner), approval.is_some()),
     };
     send_reply(&mut writer, verdict.as_ref().map_err(|reason| reason as &dyn Display))?;

@@ -46,6 +46,9 @@ pub enum Purpose {
     Command,
     /// End every process, unmount the disks and power off.
     PowerOff,
+    /// Run a sealed image's own command with no input or output, and send its status. This alone
+    /// takes no key.
+    Visit,
 }
 
 /// The owner's first message inside the channel.

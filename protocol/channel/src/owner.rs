@@ -49,7 +49,8 @@ pub fn greet<R: Read, W: Write>(
 }
 
 impl<R: Read, W: Write> Peer<R, W> {
-    /// Trusts the peer, and proves the owner to it. An ordinary VM needs no `signer`.
+    /// Trusts the peer, and proves the owner to it. An ordinary VM needs no `signer`, nor does a
+    /// visit.
     pub fn open(
         self,
         signer: Option<Signer>,

@@ -5,11 +5,13 @@ mod launch;
 mod session;
 mod streams;
 
+use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 use std::thread;
 
-use redoubt_protocol::command::{Command, Opening, Output, Pipe};
+use nix::unistd::sync;
+use redoubt_protocol::command::{ByteBuf, Command, Opening, Output, Pipe};
 use redoubt_protocol::message::{receive_first, send};
 
 use self::inbox::Inbox;
@@ -19,8 +21,40 @@ use crate::system;
 /// Runs the command that a client sends, and returns when the client has been told how it ended.
 ///
 /// The caller then closes the stream, which ends the thread that holds `reader`.
-pub fn serve(reader: impl Read + Send + 'static, mut writer: impl Write) {
-    let last = match run(reader, &mut writer) {
+pub fn serve(reader: impl Read + Send + 'static, writer: impl Write) {
+    serve_with_default(reader, writer, || Ok(Vec::new()));
+}
+
+/// As [`serve`], but a command with no words gets those of `default`.
+pub fn serve_with_default(
+    reader: impl Read + Send + 'static,
+    mut writer: impl Write,
+    default: impl FnOnce() -> io::Result<Vec<ByteBuf>>,
+) {
+    let status = run(reader, &mut writer, default);
+    report(writer, status);
+}
+
+/// Runs `argv` with no input or output, and sends only its status. The client has no say: the
+/// command runs on if it goes.
+pub fn serve_status(writer: impl Write, argv: Vec<ByteBuf>) {
+    let run = || {
+        let null = || File::options().read(true).write(true).open("/dev/null");
+        let streams = [null()?.into(), null()?.into(), null()?.into()];
+        let launched = launch::launch(&Command { argv, ..Command::default() }, streams);
+        let status = match launched {
+            Ok(process) => session::shell_status(process.wait()),
+            Err(failure) => failure.status,
+        };
+        // This client cannot ask for an orderly power-off.
+        sync();
+        Ok(status)
+    };
+    report(writer, run());
+}
+
+fn report(mut writer: impl Write, status: io::Result<u8>) {
+    let last = match status {
         Ok(status) => Output::Exited(status),
         Err(error) => Output::Failed(format!("the agent cannot run the command: {error}")),
     };
@@ -28,8 +62,15 @@ pub fn serve(reader: impl Read + Send + 'static, mut writer: impl Write) {
     let _ = send(&mut writer, &last);
 }
 
-fn run(mut reader: impl Read + Send + 'static, writer: &mut impl Write) -> io::Result<u8> {
-    let Opening::<Command> { command, now } = receive_first(&mut reader)?;
+fn run(
+    mut reader: impl Read + Send + 'static,
+    writer: &mut impl Write,
+    default: impl FnOnce() -> io::Result<Vec<ByteBuf>>,
+) -> io::Result<u8> {
+    let Opening::<Command> { mut command, now } = receive_first(&mut reader)?;
+    if command.argv.is_empty() {
+        command.argv = default()?;
+    }
     system::set_clock_once(now);
     let inbox = Arc::new(Inbox::new()?);
     let (streams, child_streams) = Streams::new(command.terminal)?;

@@ -186,7 +186,7 @@ fn hold_in_background(pipe: File) {
     });
 }
 
-fn shell_status(status: ExitStatus) -> u8 {
+pub fn shell_status(status: ExitStatus) -> u8 {
     match status.signal() {
         Some(signal) => KILLED_BY_SIGNAL | signal as u8,
         None => status.code().map_or(u8::MAX, |code| code as u8),
