@@ -7,10 +7,13 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use ed25519_dalek::{Signer, SigningKey};
+use hkdf::Hkdf;
 use redoubt_abi::{
     measurement::Measurement,
     ultra::{self, Approval, OwnerKey},
 };
+use sha2::Sha256;
+use zeroize::Zeroizing;
 
 use crate::{
     Folder, default_path,
@@ -50,6 +53,15 @@ impl Owner {
     /// Signs `message`, which should start with words that tell its use from all others.
     pub fn sign(&self, message: &[u8]) -> [u8; 64] {
         self.0.sign(message).to_bytes()
+    }
+
+    /// A secret that only this owner can work out. Each `context` gives another.
+    pub fn derive_key(&self, context: &[u8]) -> Zeroizing<[u8; 32]> {
+        let mut key = Zeroizing::new([0; 32]);
+        Hkdf::<Sha256>::new(Some(b"redoubt owner's keys 1"), self.0.as_bytes())
+            .expand(context, &mut *key)
+            .expect("HKDF gives up to 8160 bytes");
+        key
     }
 
     /// Lets realms with this `rim` have the owner's sealing keys.

@@ -1,0 +1,118 @@
+//! An image's file, which changes all at once, and for one writer at a time.
+
+use std::{
+    ffi::OsString,
+    fs::{self, File},
+    io::{BufReader, BufWriter, ErrorKind},
+    os::unix::fs::MetadataExt,
+    path::{self, Path, PathBuf},
+};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::Image;
+
+impl Image {
+    /// Reads an image, and checks its digests and its signature.
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || Self::decode(BufReader::new(File::open(path)?));
+        read().with_context(|| format!("cannot use the image {}", path.display()))
+    }
+
+    /// Writes the image durably, in place of any file at `path`.
+    pub fn write(&self, path: &Path) -> Result<()> {
+        Draft::begin(path)?.finish(self)
+    }
+
+    /// Changes the image at `path`. If `change` fails or the process is killed, the file stays as
+    /// it was. Other writers wait, so no change is lost.
+    pub fn update<T>(path: &Path, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        fs::metadata(path).with_context(|| format!("cannot use the image {}", path.display()))?;
+        let draft = Draft::begin(path)?;
+        let mut image = Self::read(path)?;
+        let result = change(&mut image)?;
+        draft.finish(&image).map(|()| result)
+    }
+}
+
+/// The file that will replace an image. Its lock is the right to write that image.
+pub struct Draft {
+    file: File,
+    path: PathBuf,
+    target: PathBuf,
+}
+
+impl Draft {
+    /// Waits for other writers of the image at `path`.
+    pub fn begin(path: &Path) -> Result<Self> {
+        Self::lock(path).with_context(|| unwritable(path))
+    }
+
+    fn lock(path: &Path) -> Result<Self> {
+        // A link keeps leading to the image.
+        let target = path.canonicalize().or_else(|_| path::absolute(path))?;
+        let is_file = fs::metadata(&target).map_or(true, |old| old.is_file());
+        let is_file = is_file && !target.as_os_str().as_encoded_bytes().ends_with(b"/");
+        let name = target.file_name().filter(|_| is_file).context("it is not a regular file")?;
+        let name = OsString::from_iter([".".as_ref(), name, ".draft".as_ref()]);
+        let path = target.with_file_name(name);
+        loop {
+            let (file, is_new) = match File::create_new(&path) {
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                    let is_plain = path.symlink_metadata().map_or(true, |old| old.is_file());
+                    ensure!(is_plain, "{} is in the way", path.display());
+                    match File::open(&path) {
+                        Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                        opened => (opened?, false),
+                    }
+                }
+                created => (created?, true),
+            };
+            file.lock()?;
+            match (is_at(&file, &path), is_new) {
+                (true, true) => return Ok(Self { file, path, target }),
+                // Its writer was killed.
+                (true, false) => fs::remove_file(&path)?,
+                // Its writer has finished.
+                (false, _) => {}
+            }
+        }
+    }
+
+    /// Puts `image` in place.
+    pub fn finish(self, image: &Image) -> Result<()> {
+        self.replace(image).with_context(|| unwritable(&self.target))
+    }
+
+    fn replace(&self, image: &Image) -> Result<()> {
+        if let Ok(old) = fs::metadata(&self.target) {
+            self.file.set_permissions(old.permissions())?;
+        }
+        let mut writer = BufWriter::new(&self.file);
+        image.encode(&mut writer)?;
+        writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
+        fs::rename(&self.path, &self.target)?;
+        // A folder that cannot be read cannot be flushed either.
+        if let Some(Ok(folder)) = self.target.parent().map(File::open) {
+            folder.sync_all()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        if is_at(&self.file, &self.path) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+fn is_at(file: &File, path: &Path) -> bool {
+    let both = file.metadata().ok().zip(path.symlink_metadata().ok());
+    both.is_some_and(|(open, named)| (open.dev(), open.ino()) == (named.dev(), named.ino()))
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write the image {}", path.display())
+}
