@@ -6,7 +6,10 @@ use std::{
     os::unix::net::UnixStream,
 };
 
-use redoubt_protocol::command::{self, Command, Controls, Events};
+use redoubt_protocol::{
+    command::{self, Command, Controls, Events, Output},
+    message::{printable, receive},
+};
 
 /// A connection that runs one command.
 pub struct Agent {
@@ -14,6 +17,10 @@ pub struct Agent {
     pub(crate) writer: Box<dyn Write + Send>,
     pub(crate) unattested: Option<Unattested>,
 }
+
+/// A connection on which a sealed image's own command runs, for someone who is not its owner. The
+/// command runs on if this is dropped.
+pub struct Visit(pub(crate) Agent);
 
 /// Why nothing vouches for an agent. Each cause is the user's choice, and never the host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,5 +69,21 @@ impl Agent {
     /// Runs `command`, as [`command::start`] does.
     pub fn start(self, command: &Command) -> io::Result<(Controls, Events<impl Read + use<>>)> {
         command::start(self.reader, self.writer, command)
+    }
+}
+
+impl Visit {
+    /// `None` if a verified token vouches for the agent, and so for the status.
+    pub fn unattested(&self) -> Option<Unattested> {
+        self.0.unattested
+    }
+
+    /// Waits for the command's exit status.
+    pub fn status(mut self) -> io::Result<u8> {
+        match receive(&mut self.0.reader)? {
+            Output::Exited(status) => Ok(status),
+            Output::Failed(reason) => Err(io::Error::other(printable(&reason))),
+            _ => Err(io::Error::other("it sent more than a status")),
+        }
     }
 }

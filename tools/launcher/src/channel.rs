@@ -3,7 +3,10 @@
 use std::{io, os::unix::net::UnixStream, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use redoubt_abi::measurement::Measurement;
+use redoubt_abi::{
+    measurement::Measurement,
+    ultra::{OwnerKey, personalization},
+};
 use redoubt_channel::{
     AgentKey, Challenge, KEY_REM, Purpose, key_statement, new_challenge,
     owner::{Signer, greet},
@@ -32,6 +35,14 @@ struct KnownRealm {
     challenge: Challenge,
 }
 
+/// Who opens a channel.
+#[derive(Clone, Copy)]
+pub(crate) enum Caller<'a> {
+    Owner(&'a Owner, Purpose),
+    /// Someone without the key of the realm's owner, whose public half this is.
+    Visitor(OwnerKey),
+}
+
 impl KnownAgent {
     /// The agent of a guest that is about to start, as a realm if it has a `rim`.
     pub fn new(rim: Option<Rim>) -> Result<Self> {
@@ -50,10 +61,13 @@ impl KnownAgent {
         &mut self,
         mut stream: UnixStream,
         anchor: Option<&Anchor>,
-        owner: &Owner,
-        purpose: Purpose,
+        caller: Caller,
         patience: Duration,
     ) -> Result<Agent> {
+        let (owner_key, owner, purpose) = match caller {
+            Caller::Owner(owner, purpose) => (owner.public_key(), Some(owner), purpose),
+            Caller::Visitor(key) => (key, None, Purpose::Visit),
+        };
         let attestable = match (&self.realm, anchor) {
             (Some(realm), Some(anchor)) => Ok((realm, anchor)),
             (Some(_), None) => Err(Unattested::NoRootOfTrust),
@@ -69,22 +83,25 @@ impl KnownAgent {
         if let Ok((realm, anchor)) = attestable {
             let token = peer.token.as_ref().map_err(|reason| anyhow!("it gave no token: {reason}"));
             token
-                .and_then(|token| realm.verify(token, &key, anchor, owner))
+                .and_then(|token| realm.verify(token, &key, anchor, &owner_key))
                 .context("the guest failed attestation, so it was sent no command")?;
-            approval = Some(owner.approve(&padded(&realm.rim)));
+            approval = owner.map(|owner| owner.approve(&padded(&realm.rim)));
         }
         ensure!(
             self.key.is_none_or(|known| known == key),
             "what answered is not the guest that was started but another like it, so it was sent no command"
         );
 
-        let sign = |statement: &[u8]| owner.sign(statement);
         // The host of an ordinary VM could take the owner's signature to a realm.
-        let signer =
-            self.realm.is_some().then(|| Signer { key: owner.public_key(), sign: &sign, approval });
+        let owner = owner.filter(|_| self.realm.is_some());
+        let sign = owner.map(|owner| |statement: &[u8]| owner.sign(statement));
+        let signer = sign.as_ref().map(|sign| Signer { key: owner_key, sign, approval });
+        let refused = match caller {
+            Caller::Owner(..) => "the agent did not accept its owner",
+            Caller::Visitor(_) => "the agent did not run the image's command",
+        };
         let open = |_: &mut _| peer.open(signer, purpose);
-        let (reader, writer) =
-            within(patience, &mut stream, open).context("the agent did not accept its owner")?;
+        let (reader, writer) = within(patience, &mut stream, open).context(refused)?;
         let unattested = match attestable {
             Ok((_, anchor)) => (!anchor.secure_boot()).then_some(Unattested::SecureBootOff),
             Err(cause) => Some(cause),
@@ -95,10 +112,16 @@ impl KnownAgent {
 }
 
 impl KnownRealm {
-    fn verify(&self, token: &[u8], key: &AgentKey, anchor: &Anchor, owner: &Owner) -> Result<()> {
+    fn verify(
+        &self,
+        token: &[u8],
+        key: &AgentKey,
+        anchor: &Anchor,
+        owner: &OwnerKey,
+    ) -> Result<()> {
         let mut expected = Expected::new(self.challenge);
         expected.measurement = Some(self.rim.clone());
-        expected.owner = Some(owner.personalization());
+        expected.owner = Some(personalization(owner));
         expected.allow_debug = !anchor.secure_boot();
         let anchors = Anchors::from_sec1(anchor.public_key())?;
         let claims = Token::parse(token)?.verify(&anchors, &expected)?;

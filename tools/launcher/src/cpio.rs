@@ -32,6 +32,11 @@ impl Archive {
         Self::default()
     }
 
+    /// An empty archive that stays in place up to `size` bytes, and so leaves no copies behind.
+    pub fn with_capacity(size: usize) -> Self {
+        Self { bytes: Vec::with_capacity(size), entries: 0 }
+    }
+
     /// Adds a folder with the permissions in `mode`.
     pub fn directory(&mut self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
         self.entry(path.as_ref(), DIRECTORY | mode & PERMISSIONS, &[])

@@ -8,7 +8,8 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+use redoubt_abi::ultra::OwnerKey;
 use redoubt_channel::Purpose;
 use redoubt_protocol::{
     host::{self, Ending, Event, GuestId},
@@ -16,8 +17,8 @@ use redoubt_protocol::{
 };
 
 use crate::{
-    Agent, GuestRecord, Machine, Owner, PreparedGuest, Size,
-    channel::{KnownAgent, was_cut},
+    Agent, GuestRecord, Machine, Owner, PreparedGuest, Size, Visit,
+    channel::{Caller, KnownAgent, was_cut},
     disk::ServedDisk,
     forward::Port,
     log::Log,
@@ -41,6 +42,8 @@ pub struct Guest {
     machine: Machine,
     record: Mutex<GuestRecord>,
     owner: Owner,
+    /// The owner of its sealed image, if that is someone else.
+    real_owner: Option<OwnerKey>,
     id: GuestId,
     /// The host kills the guest when this stream ends.
     lifeline: UnixStream,
@@ -66,12 +69,12 @@ impl PreparedGuest {
         GuestRecord::check_name(name)?;
         let record = GuestRecord {
             name: name.to_owned(),
-            realm: self.spec.realm.is_some(),
-            cpus: self.spec.cpus,
-            memory: Size::from_bytes(self.spec.memory),
+            realm: self.rim.is_some(),
+            cpus: self.boot.cpus(),
+            memory: Size::from_bytes(self.boot.memory()),
             forwards: self.forwards.clone(),
             started: SystemTime::now(),
-            agent: self.has_agent.then(|| KnownAgent::new(self.rim)).transpose()?,
+            agent: self.has_agent().then(|| KnownAgent::new(self.rim)).transpose()?,
             id: None,
             holder: Holder::this_process(),
         };
@@ -87,18 +90,15 @@ impl PreparedGuest {
         owner: &Owner,
         console: Option<PipeWriter>,
     ) -> Result<Guest> {
-        let Self { mut spec, cpu, kernel, initrd, disks, ports, .. } = self;
+        let real_owner = self.image().map(|image| image.owner());
+        let real_owner = real_owner.filter(|&key| key != owner.public_key());
+        let Self { boot, disks, ports, .. } = self;
         let attached = disks.into_iter().map(|disk| disk.attach(machine));
         let (disk_ids, disks): (_, Vec<_>) = attached.collect::<Result<_>>()?;
-        spec.disks = disk_ids;
-        if let Some(realm) = &mut spec.realm {
-            realm.personalization = owner.personalization();
-        }
-        let (lifeline, id) = machine
-            .request(|stream| host::start_with(stream, spec, cpu, kernel.image(), &initrd))?;
+        let mebibytes = (boot.size() >> 20) as u32;
+        let (lifeline, id) = boot.start(machine, owner, disk_ids)?;
 
         record.id = Some(id);
-        let mebibytes = ((kernel.image().len() + initrd.len()) >> 20) as u32;
         let attached = machine.attached();
         // A console that goes to the caller is a command's output, which no log may keep.
         let logs = attached.logs.as_ref().filter(|_| console.is_none());
@@ -107,6 +107,7 @@ impl PreparedGuest {
             machine: machine.clone(),
             record: Mutex::new(record.clone()),
             owner: owner.clone(),
+            real_owner,
             id,
             lifeline,
             patience: attached.patience(GUEST_PATIENCE + PATIENCE_PER_MIB * mebibytes),
@@ -147,6 +148,18 @@ impl Guest {
 
     /// Waits for the guest to boot, attests it, and opens its owner's channel.
     pub fn connect_agent(&self) -> Result<Agent> {
+        ensure!(self.real_owner.is_none(), "this key is not the image's owner's");
+        self.connect(Caller::Owner(&self.owner, Purpose::Command))
+    }
+
+    /// Waits for a sealed guest to boot, attests it, and has its own command run. This takes no
+    /// key, but works only once, and only before the owner has connected.
+    pub fn visit(&self) -> Result<Visit> {
+        let owner = self.real_owner.unwrap_or_else(|| self.owner.public_key());
+        self.connect(Caller::Visitor(owner)).map(Visit)
+    }
+
+    fn connect(&self, caller: Caller) -> Result<Agent> {
         let stream = self.reach_agent(self.patience).map_err(|error| {
             let error = match error.downcast_ref().map(io::Error::kind) {
                 Some(ErrorKind::TimedOut) => error.context("the guest's agent did not start"),
@@ -162,7 +175,7 @@ impl Guest {
             bail!("the guest has too little memory for its files: {line}");
         }
         let agent = self
-            .open_channel(stream, Purpose::Command, self.patience)
+            .open_channel(stream, caller, self.patience)
             .map_err(|error| if was_cut(&error) { self.explain(error) } else { error })?;
         self.machine.tell_supervisor(&MemberRequest::Announce(self.record()))?;
         Ok(agent)
@@ -177,11 +190,11 @@ impl Guest {
     fn open_channel(
         &self,
         stream: UnixStream,
-        purpose: Purpose,
+        caller: Caller,
         patience: Duration,
     ) -> Result<Agent> {
         let mut known = self.record().agent.context("the guest has no agent")?;
-        let agent = known.open(stream, self.machine.anchor(), &self.owner, purpose, patience)?;
+        let agent = known.open(stream, self.machine.anchor(), caller, patience)?;
         self.record.lock().unwrap().agent = Some(known);
         Ok(agent)
     }
@@ -234,7 +247,7 @@ impl Guest {
         self.ports.iter().for_each(|port| port.close());
 
         let answers = self.record().agent.is_some_and(|agent| agent.has_answered());
-        let orderly = answers && !disks.is_empty();
+        let orderly = answers && self.real_owner.is_none() && !disks.is_empty();
         let (ending, written_out) = match self.ending_within(Duration::ZERO) {
             Some(ending) => {
                 let is_whole = !orderly || matches!(ending, Ok(Ending::PoweredOff));
@@ -257,7 +270,8 @@ impl Guest {
     /// Only the owner may ask for this: commands get `SIGTERM`, and can act on it.
     fn power_off(&self) -> Result<()> {
         let stream = self.reach_agent(GRACE);
-        let asked = stream.and_then(|stream| self.open_channel(stream, Purpose::PowerOff, GRACE));
+        let caller = Caller::Owner(&self.owner, Purpose::PowerOff);
+        let asked = stream.and_then(|stream| self.open_channel(stream, caller, GRACE));
         // The guest may be off before its answer is out.
         let grace = if asked.is_ok() { GRACE } else { Duration::ZERO };
         match self.ending_within(grace + ENDING_PATIENCE).transpose()? {

@@ -5,6 +5,7 @@
 //! | Run a raw normal-world binary | [`run_payload`], or [`Emulator`] to talk to it |
 //! | Boot the KVM host, or join one that is up | [`Machine`] |
 //! | Start a realm or an ordinary VM on it | [`PreparedGuest`], then [`Guest`] |
+//! | Make a sealed image, or start one | [`seal`], [`PreparedGuest::sealed`] |
 //! | Reach a guest that another process started | [`MachineFolder`], [`NamedGuest`] |
 //!
 //! Whatever this library starts ends with the process that holds it, even after `kill -9`.
@@ -28,6 +29,7 @@
 mod additions;
 mod agent;
 mod backtrace;
+mod boot;
 mod channel;
 pub mod cpio;
 mod disk;
@@ -51,6 +53,7 @@ mod prepare;
 mod probes;
 mod process;
 mod qemu;
+mod sealed;
 mod size;
 mod supervisor;
 mod symbols;
@@ -62,7 +65,7 @@ pub use redoubt_layout::{CpuFeatures, HashAlgorithm, Rim};
 
 pub use self::{
     additions::Addition,
-    agent::{Agent, Unattested},
+    agent::{Agent, Unattested, Visit},
     emulator::Emulator,
     folder::{Claim, MachineFolder},
     forward::Forward,
@@ -77,6 +80,7 @@ pub use self::{
     payload::{Transcript, run_payload},
     prepare::{GuestOptions, PreparedGuest},
     probes::Probes,
+    sealed::{ImageOptions, SealOptions, Secret, seal},
     size::Size,
     supervisor::supervise,
     trust::Identity,

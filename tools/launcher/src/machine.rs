@@ -159,6 +159,10 @@ impl Machine {
         self.0.leave();
     }
 
+    pub(crate) fn hardware(&self) -> &Hardware {
+        &self.0.hardware
+    }
+
     pub(crate) fn is_shared(&self) -> bool {
         matches!(self.0.access, Access::Shared { .. })
     }

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Agent, Anchor, Forward, MachineFolder, Owner, Size,
-    channel::{KnownAgent, was_cut},
+    channel::{Caller, KnownAgent, was_cut},
     guest::{ENDING_PATIENCE, GUEST_PATIENCE},
     host::HOST_PATIENCE,
     machine::{SUPERVISOR_PATIENCE, attached_to, open_stream},
@@ -167,7 +167,7 @@ impl NamedGuest {
         })?;
         let stream = self.reach_agent().map_err(|error| self.explain(error))?;
         agent
-            .open(stream, self.anchor(), owner, Purpose::Command, self.patience)
+            .open(stream, self.anchor(), Caller::Owner(owner, Purpose::Command), self.patience)
             .map_err(|error| if was_cut(&error) { self.explain(error) } else { error })
     }
 

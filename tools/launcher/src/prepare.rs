@@ -9,8 +9,8 @@ use redoubt_layout::{
 use redoubt_protocol::host::{self, CpuSpec, GuestSpec, RealmSpec};
 
 use crate::{
-    Addition, Forward, Images, Needs, Size, additions, disk::Disk, forward::Port, input,
-    options::whole_mebibytes,
+    Addition, Forward, Images, Needs, Size, additions, boot::Boot, disk::Disk, forward::Port,
+    input, options::whole_mebibytes,
 };
 
 const LARGEST_INITRD: Size = Size::from_mib(2048);
@@ -69,18 +69,14 @@ impl GuestOptions {
     /// What [`PreparedGuest::rim`] would be. The disks and ports are left alone, so they may be in
     /// use.
     pub fn rim(&self, images: &Images) -> Result<Option<Rim>> {
-        Ok(PreparedGuest::without_disks_and_ports(self, images)?.rim)
+        Ok(Ingredients::gather(self, images)?.plan(self)?.rim())
     }
 }
 
 /// A guest whose files are read and checked, whose disks are locked and whose ports are bound.
 pub struct PreparedGuest {
-    pub(crate) spec: GuestSpec,
-    pub(crate) cpu: CpuSpec,
-    pub(crate) kernel: Kernel,
-    pub(crate) initrd: Vec<u8>,
+    pub(crate) boot: Boot,
     pub(crate) rim: Option<Rim>,
-    pub(crate) has_agent: bool,
     pub(crate) disks: Vec<Disk>,
     pub(crate) forwards: Vec<Forward>,
     pub(crate) ports: Vec<Arc<Port>>,
@@ -89,22 +85,58 @@ pub struct PreparedGuest {
 impl PreparedGuest {
     /// Refuses whatever can be known to fail without booting.
     pub fn new(options: &GuestOptions, images: &Images) -> Result<Self> {
-        let guest = Self::without_disks_and_ports(options, images)?;
-        if let Some(path) = options.kernel.as_ref().filter(|_| options.realm && guest.has_agent) {
-            ensure!(
-                guest.kernel.image().windows(DRIVER_NAME.len()).any(|name| name == DRIVER_NAME),
-                "the kernel {} lacks Redoubt's guest driver, so the agent could not attest the realm.\n\
-                Give it an --initrd of your own, run it with --normal, or build it with \
-                guest-kernel-patches and CONFIG_REDOUBT_GUEST=y",
-                path.display()
-            );
-        }
-        let disks = options.disks.iter().map(|path| Disk::open(path)).collect::<Result<_>>()?;
-        let ports = options.forwards.iter().copied().map(Port::bind).collect::<Result<_>>()?;
-        Ok(Self { disks, ports, ..guest })
+        let ingredients = Ingredients::gather(options, images)?;
+        ingredients.check_driver(options)?;
+        let rim = ingredients.plan(options)?.rim();
+        Self::with(rim, Boot::Plain(Box::new(ingredients)))
+            .attach(&options.disks, &options.forwards)
     }
 
-    fn without_disks_and_ports(options: &GuestOptions, images: &Images) -> Result<Self> {
+    pub(crate) fn with(rim: Option<Rim>, boot: Boot) -> Self {
+        Self { boot, rim, disks: Vec::new(), forwards: Vec::new(), ports: Vec::new() }
+    }
+
+    pub(crate) fn attach(mut self, disks: &[PathBuf], forwards: &[Forward]) -> Result<Self> {
+        for path in disks {
+            self.disks.push(Disk::open(path)?);
+        }
+        let ports = forwards.iter().copied().map(Port::bind).collect::<Result<_>>()?;
+        Ok(Self { forwards: forwards.to_vec(), ports, ..self })
+    }
+
+    /// The initial measurement that the realm will have, or `None` for an ordinary VM.
+    pub fn rim(&self) -> Option<Rim> {
+        self.rim
+    }
+
+    /// Whether it takes commands. With an initrd of its own, it has only a console.
+    pub fn has_agent(&self) -> bool {
+        self.boot.has_agent()
+    }
+
+    /// What the guest asks of its host, which also keeps a copy of its files while it starts.
+    pub fn needs(&self) -> Needs {
+        let memory = self.boot.memory();
+        // Page descriptors and translation tables grow with the guest.
+        let tables = memory / 16;
+        Needs {
+            cpus: self.boot.cpus(),
+            memory: Size::from_bytes(memory + tables + 2 * self.boot.size()),
+        }
+    }
+}
+
+/// What a guest is made of, before it is laid out.
+pub(crate) struct Ingredients {
+    pub spec: GuestSpec,
+    pub cpu: CpuSpec,
+    pub kernel: Kernel,
+    pub initrd: Vec<u8>,
+    pub has_agent: bool,
+}
+
+impl Ingredients {
+    pub fn gather(options: &GuestOptions, images: &Images) -> Result<Self> {
         let path = options.kernel.clone().unwrap_or_else(|| images.kernel());
         let kernel = input::read("kernel", &path, Size::from_bytes(MAX_KERNEL_SIZE))?;
         let kernel = Kernel::unpack(kernel)
@@ -137,9 +169,7 @@ impl PreparedGuest {
         };
 
         let cpu = CpuSpec { sve: options.features.sve, pmu: options.features.pmu };
-        let (disks, forwards, ports) = (Vec::new(), options.forwards.clone(), Vec::new());
-        let mut this =
-            Self { spec, cpu, kernel, initrd, rim: None, has_agent, disks, forwards, ports };
+        let mut this = Self { spec, cpu, kernel, initrd, has_agent };
         this.plan(options)?;
         if !options.additions.is_empty() {
             let archive = additions::pack(&options.additions, &this.initrd, this.room_for_files())?;
@@ -147,30 +177,31 @@ impl PreparedGuest {
             this.initrd.resize(this.initrd.len().next_multiple_of(4), 0);
             this.initrd.extend(archive);
         }
-        this.rim = this.plan(options)?.rim();
         Ok(this)
     }
 
-    /// The initial measurement that the realm will have, or `None` for an ordinary VM.
-    pub fn rim(&self) -> Option<Rim> {
-        self.rim
-    }
-
-    /// What the guest asks of its host, which also keeps a copy of its files while it starts.
-    pub fn needs(&self) -> Needs {
-        let files = (self.kernel.image().len() + self.initrd.len()) as u64;
-        // Page descriptors and translation tables grow with the guest.
-        let tables = self.spec.memory / 16;
-        Needs {
-            cpus: self.spec.cpus,
-            memory: Size::from_bytes(self.spec.memory + tables + 2 * files),
+    /// Refuses a user's kernel under which the agent could not attest its realm.
+    pub fn check_driver(&self, options: &GuestOptions) -> Result<()> {
+        if let Some(path) = options.kernel.as_ref().filter(|_| options.realm && self.has_agent) {
+            ensure!(
+                self.kernel.image().windows(DRIVER_NAME.len()).any(|name| name == DRIVER_NAME),
+                "the kernel {} lacks Redoubt's guest driver, so the agent could not attest the realm.\n\
+                Give it an --initrd of your own, run it with --normal, or build it with \
+                guest-kernel-patches and CONFIG_REDOUBT_GUEST=y",
+                path.display()
+            );
         }
+        Ok(())
     }
 
     /// The plan that the VMM will make of this guest.
     fn plan(&self, options: &GuestOptions) -> Result<BootPlan<'_>> {
+        Ok(BootPlan::with_features(&self.guest(options), options.features)?)
+    }
+
+    pub fn guest(&self, options: &GuestOptions) -> layout::Guest<'_> {
         let spec = &self.spec;
-        let guest = layout::Guest {
+        layout::Guest {
             kernel: &self.kernel,
             initrd: Some(&self.initrd),
             append: &spec.append,
@@ -186,13 +217,12 @@ impl PreparedGuest {
                 hash: options.hash,
                 personalization: realm.personalization,
             }),
-        };
-        Ok(BootPlan::with_features(&guest, options.features)?)
+        }
     }
 
     /// The root file system may fill half of what is free while the initrd is still in memory. So
     /// each added byte needs three.
-    fn room_for_files(&self) -> Size {
+    pub fn room_for_files(&self) -> Size {
         let kernel = self.kernel.image().len() as u64 + self.spec.memory / 32;
         let free = self.spec.memory.saturating_sub(kernel + GUEST_OVERHEAD.bytes());
         let room = (free / 3).saturating_sub(self.initrd.len() as u64);

@@ -9,19 +9,20 @@ use clap::{
 };
 use redoubt_identity::{Owner, Vendor};
 use redoubt_launcher::{
-    Addition, CpuFeatures, Forward, GuestOptions, GuestRecord, HashAlgorithm, LogStore,
-    MachineFolder, MachineOptions, Probes, Size,
+    Addition, CpuFeatures, Forward, GuestOptions, GuestRecord, HashAlgorithm, Images, LogStore,
+    MachineFolder, MachineOptions, PreparedGuest, Probes, Size,
 };
+use redoubt_layout::SealedPlan;
 
-use crate::{demo::Demo, verify::Verify};
+use crate::{demo::Demo, image::ImageArgs, inspect::Inspect, seal::Seal, verify::Verify};
 
 const STATUSES: &str = "\
 Exit status: the command's own; 124 after a time-out; 125 if Redoubt fails or refuses;
 126 or 127 if the command cannot be run or found.";
 
 /// Options that only a guest has.
-const GUEST_ONLY: [&str; 9] =
-    ["normal", "hash", "sve", "pmu", "disk", "forward", "kernel", "initrd", "append"];
+const GUEST_ONLY: [&str; 10] =
+    ["normal", "hash", "sve", "pmu", "disk", "forward", "kernel", "initrd", "append", "image"];
 
 /// Runs Linux guests in Arm CCA realms, on an emulated machine.
 #[derive(Debug, Parser)]
@@ -73,6 +74,13 @@ pub enum Verb {
     /// Print the initial measurement that `run` with these options would have
     #[command(override_usage = "redoubt measure [OPTIONS] [-- COMMAND...]")]
     Measure(Run),
+    /// Seal a guest with its secrets, as an image that opens only on authorized machines
+    #[command(
+        override_usage = "redoubt seal [OPTIONS] --secret NAME=FILE... --out IMAGE [-- COMMAND...]"
+    )]
+    Seal(Seal),
+    /// Show what a sealed image holds, and which machines it is for
+    Inspect(Inspect),
     /// Check an attestation token, and print its claims
     #[command(after_help = "Exit status: 0 if every check passes, and otherwise 125.")]
     Verify(Verify),
@@ -162,6 +170,8 @@ pub struct BootArgs {
     #[command(flatten)]
     pub guest: GuestArgs,
     #[command(flatten)]
+    pub sealed: ImageArgs,
+    #[command(flatten)]
     hardware: HardwareArgs,
     #[command(flatten)]
     pub identity: IdentityArgs,
@@ -203,6 +213,10 @@ impl IdentityArgs {
 
     pub fn owner(&self) -> Result<Owner> {
         Owner::open(self.key.as_deref())
+    }
+
+    pub fn key_path(&self) -> Result<PathBuf> {
+        self.key.clone().map_or_else(Owner::default_path, Ok)
     }
 }
 
@@ -255,7 +269,7 @@ pub struct GuestArgs {
     kernel: Option<PathBuf>,
     /// Boot this initrd. The guest then takes no command, and its console is stdin and stdout
     #[arg(long, value_name = "FILE")]
-    pub initrd: Option<PathBuf>,
+    initrd: Option<PathBuf>,
     /// Add to the guest kernel's command line. Repeatable
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     append: Vec<String>,
@@ -277,6 +291,20 @@ impl GuestArgs {
             disks: self.disk.clone(),
             forwards: self.forward.clone(),
         }
+    }
+
+    /// Refuses an option that says something else than a sealed image's `plan`.
+    pub fn check_against(&self, plan: &SealedPlan) -> Result<()> {
+        for (option, differs) in [
+            ("hash", self.hash.is_some_and(|hash| hash != plan.hash())),
+            ("cpus", self.cpus.is_some_and(|cpus| cpus != plan.cpus())),
+            ("sve", self.sve.is_some() && self.sve != plan.features().sve),
+            ("pmu", self.pmu && !plan.features().pmu),
+            ("memory", self.memory.is_some_and(|size| size.bytes() >> 20 != plan.memory() >> 20)),
+        ] {
+            ensure!(!differs, "--{option} contradicts the image: `redoubt inspect` shows its own");
+        }
+        Ok(())
     }
 }
 
@@ -304,6 +332,13 @@ struct HardwareArgs {
 }
 
 impl BootArgs {
+    pub fn prepare(&self, images: &Images) -> Result<PreparedGuest> {
+        match &self.sealed.image {
+            Some(path) => self.sealed.prepare(path, &self.guest),
+            None => PreparedGuest::new(&self.guest.options(), images),
+        }
+    }
+
     pub fn machine_options(&self) -> MachineOptions {
         let hardware = &self.hardware;
         MachineOptions {

@@ -3,6 +3,8 @@
 mod args;
 mod background;
 mod demo;
+mod image;
+mod inspect;
 mod logs;
 mod machine;
 mod measure;
@@ -10,6 +12,7 @@ mod named;
 mod progress;
 mod run;
 mod scope;
+mod seal;
 mod session;
 mod stdio;
 mod terminal;
@@ -43,6 +46,8 @@ fn main() {
         }
         Verb::Logs(args) => scope::enter(None, move |_| logs::logs(&args)),
         Verb::Measure(args) => scope::enter(args.timeout, move |_| measure::measure(&args)),
+        Verb::Seal(args) => scope::enter(None, move |_| seal::seal(&args)),
+        Verb::Inspect(args) => scope::enter(None, move |_| inspect::inspect(&args)),
         Verb::Verify(args) => scope::enter(None, move |_| verify::verify(&args)),
         Verb::Anchors { machine, identity } => {
             scope::enter(None, move |_| machine::anchors(&machine, &identity))

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, PreparedGuest, Unattested};
+use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, Unattested};
 
 use crate::{
     args::{Exec, MachineChoice, Start},
     background::Keeper,
+    image::Task,
     progress, run,
     scope::Scope,
     session, stdio,
@@ -19,14 +20,15 @@ const HEADINGS: [&str; 6] = ["NAME", "KIND", "CPUS", "MEMORY", "UP", "PORTS"];
 pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
     let guest = keeper.release_after(scope, || {
         let images = Images::get()?;
-        let prepared = PreparedGuest::new(&args.boot.guest.options(), &images)?;
+        let prepared = args.boot.prepare(&images)?;
         let owner = args.boot.identity.owner()?;
+        let (task, has_agent) = (Task::choose(&prepared, &owner, &[])?, prepared.has_agent());
         let (folder, options) = (args.machine.path()?, args.boot.machine_options());
         let machine = run::get_machine(scope, Some(&folder), &options, prepared.needs(), &images)?;
         let guest = run::start_guest(scope, prepared, &machine, &args.name, &owner, None)?;
-        session::warn_if_unattested(match args.boot.guest.initrd {
-            Some(_) => Some(Unattested::OwnInitrd),
-            None => guest.connect_agent()?.unattested(),
+        session::warn_if_unattested(match has_agent {
+            true => task.begin(&guest)?,
+            false => Some(Unattested::OwnInitrd),
         })?;
         Ok(guest)
     })?;

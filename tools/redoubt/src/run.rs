@@ -14,7 +14,7 @@ use redoubt_launcher::{
 };
 use redoubt_protocol::command::Pipe;
 
-use crate::{args::Run, background, progress, scope::Scope, session, stdio};
+use crate::{args::Run, background, image::Task, progress, scope::Scope, session, stdio};
 
 pub fn run(scope: &Scope, args: &Run) -> Result<u8> {
     let images = Images::get()?;
@@ -59,22 +59,21 @@ fn run_on_host(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
 }
 
 fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
-    let has_agent = args.boot.guest.initrd.is_none();
+    let prepared = args.boot.prepare(images)?;
+    let has_agent = prepared.has_agent();
     ensure!(
         has_agent || args.command.is_empty(),
         "with --initrd the guest has no agent, so it cannot be given a command"
     );
-    let prepared = PreparedGuest::new(&args.boot.guest.options(), images)?;
     let owner = args.boot.identity.owner()?;
+    let task = Task::choose(&prepared, &owner, &args.command)?;
     let options = args.boot.machine_options();
     let machine = get_machine(scope, args.machine.as_deref(), &options, prepared.needs(), images)?;
     let name = format!("run-{}", process::id());
 
     if has_agent {
         let guest = start_guest(scope, prepared, &machine, &name, &owner, None)?;
-        session::run_command(scope, guest.connect_agent()?, &args.command, |error| {
-            guest.explain(error)
-        })
+        task.run(scope, &guest, &args.command)
     } else {
         let (screen, console) = io::pipe()?;
         let guest = start_guest(scope, prepared, &machine, &name, &owner, Some(console))?;

@@ -36,7 +36,6 @@ pub fn run_command(
 ) -> Result<u8> {
     progress::clear();
     warn_if_unattested(agent.unattested())?;
-    let lost = |error| lost_agent(error, &explain);
     let bytes = |text: OsString| ByteBuf::from(text.into_vec());
     let mut command =
         Command { argv: argv.iter().cloned().map(bytes).collect(), ..Command::default() };
@@ -44,7 +43,7 @@ pub fn run_command(
         command.argv.push(ByteBuf::from(SHELL));
     }
 
-    let mut resized = Signals::new([SIGWINCH])?;
+    let resized = Signals::new([SIGWINCH])?;
     if argv.is_empty() && io::stdin().is_terminal() {
         command.terminal = Some(terminal::size());
         command
@@ -52,9 +51,30 @@ pub fn run_command(
             .extend(env::var_os("TERM").map(|name| (ByteBuf::from("TERM"), bytes(name))));
         terminal::enter(Mode::Raw)?;
     }
+    converse(scope, agent, &command, command.terminal.map(|_| resized), explain)
+}
 
-    let (controls, mut events) = agent.start(&command).map_err(lost)?;
-    if command.terminal.is_some() {
+/// As [`run_command`], for the command of the guest's sealed image, which only its agent knows.
+pub fn run_own_command(
+    scope: &Scope,
+    agent: Agent,
+    explain: impl Fn(Error) -> Error,
+) -> Result<u8> {
+    progress::clear();
+    warn_if_unattested(agent.unattested())?;
+    converse(scope, agent, &Command::default(), None, explain)
+}
+
+fn converse(
+    scope: &Scope,
+    agent: Agent,
+    command: &Command,
+    resized: Option<Signals>,
+    explain: impl Fn(Error) -> Error,
+) -> Result<u8> {
+    let lost = |error| lost_agent(error, &explain);
+    let (controls, mut events) = agent.start(command).map_err(lost)?;
+    if let Some(mut resized) = resized {
         let controls = controls.clone();
         thread::spawn(move || {
             resized.forever().try_for_each(|_| controls.resize(terminal::size()))
@@ -99,7 +119,8 @@ pub fn capture(agent: Agent, argv: &[&str], explain: impl Fn(Error) -> Error) ->
     }
 }
 
-fn lost_agent(error: io::Error, explain: impl Fn(Error) -> Error) -> Error {
+/// Finds out why a connection to an agent failed.
+pub fn lost_agent(error: io::Error, explain: impl Fn(Error) -> Error) -> Error {
     match error.kind() {
         // The agent is there, and has said what is wrong.
         ErrorKind::Other => Error::new(error).context("the agent failed"),
