@@ -5,7 +5,8 @@
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Pa;
-use crate::call::{Status, calls};
+use crate::call::{Secret, Status, calls};
+use crate::esm::Name;
 
 /// How many of the host's registers, from X0 up, reach the RMM with an RMI call.
 pub const HOST_ARGUMENTS: usize = 7;
@@ -41,6 +42,28 @@ impl Evidence {
     }
 }
 
+/// What lets the RMM use the TPM's storage key through the host, until the next boot. Secret.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub struct StorageAccess {
+    /// The key's password.
+    pub password: [u8; 32],
+    /// What the keys of sessions derive from.
+    pub salt: [u8; 32],
+    /// The public point from which the storage key, and no other, derives that salt.
+    pub salt_point: [[u8; 32]; 2],
+    /// The key's name.
+    pub name: Name,
+    _padding: [u8; 30],
+}
+
+impl Drop for StorageAccess {
+    fn drop(&mut self) {
+        (self.password, self.salt) = Default::default();
+        core::hint::black_box(self);
+    }
+}
+
 calls! {
     /// Answers the host's last RMI call, and waits for its next one on this CPU.
     NEXT_CALL = 0xc400_018f,
@@ -67,6 +90,11 @@ calls! {
     /// Derives a key from the firmware's secret.
     SEALING_KEY = 0xc400_01b4,
     fn sealing_key(context: [u64; 4]) -> (key: [u64; 4]);
+
+    /// Reads 64 bytes of the [`StorageAccess`], or fails with the status of a
+    /// [`Failure`](crate::esm::Failure).
+    READ_STORAGE_ACCESS = 0xc400_01b5,
+    fn read_storage_access(index: u64) -> (chunk: Secret<[u64; 8]>);
 
     /// Writes a byte to the monitor's UART, which the Realm world cannot reach.
     LOG = 0xc400_01c0,

@@ -4,6 +4,7 @@
 
 mod bytes;
 mod crash;
+mod entropy;
 mod exception;
 mod mmu;
 pub mod realm;

@@ -2,19 +2,18 @@
 //!
 //! The granule locks are the real ones, so CPUs on several threads race as they do on the machine.
 
+mod keys;
+
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU8;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use redoubt_abi::el3::Evidence;
-use redoubt_abi::measurement::{HashAlgorithm, Hasher};
+use redoubt_abi::el3::StorageAccess;
 use redoubt_abi::rmi::{GicExit, Timers};
-use redoubt_abi::token::cose::SIGNATURE_SIZE;
 use redoubt_abi::trace::Record;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
-use zerocopy::{FromZeros, transmute};
 
 use crate::granule::{Bytes, GranuleError, RangeLock, Space};
 use crate::layout::{GRANULE, Ram};
@@ -37,6 +36,8 @@ unsafe impl Sync for Granule {}
 pub struct Machine {
     granules: Vec<Granule>,
     table: Vec<AtomicU8>,
+    /// What opens lockboxes. Until it is set, the machine has no root of trust.
+    pub storage_access: OnceLock<StorageAccess>,
 }
 
 impl Machine {
@@ -49,6 +50,7 @@ impl Machine {
         Arc::new(Self {
             granules: std::iter::repeat_with(granule).take(granules).collect(),
             table: std::iter::repeat_with(AtomicU8::default).take(granules).collect(),
+            storage_access: OnceLock::new(),
         })
     }
 
@@ -142,27 +144,6 @@ impl Cpu {
     /// Notes the invalidation.
     pub fn invalidate_realm(&self, translation: &Translation) {
         self.invalidations.borrow_mut().push((translation.vmid, None));
-    }
-
-    /// `algorithm`, computed portably.
-    pub fn hasher(&self, algorithm: HashAlgorithm) -> impl Hasher + use<> {
-        algorithm
-    }
-
-    /// An empty platform token, and a key of zeros.
-    pub fn evidence(&self) -> Evidence {
-        Evidence::new_zeroed()
-    }
-
-    /// In place of a signature, `digest` twice.
-    pub fn sign(&self, digest: &[u8; 48]) -> Option<[u8; SIGNATURE_SIZE]> {
-        let left = self.interruptions.replace(self.interruptions.get().saturating_sub(1));
-        (left == 0).then(|| transmute!([*digest; 2]))
-    }
-
-    /// In place of a key, `context` itself.
-    pub fn sealing_key(&self, context: [u8; 32]) -> Option<[u64; 4]> {
-        Some(transmute!(context))
     }
 
     /// The fake machine keeps no trace.

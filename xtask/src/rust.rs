@@ -58,7 +58,7 @@ pub const LINUX: Target = Target {
 pub const CRYPTO: Target = Target {
     packages: &["redoubt-crypto"],
     profile: BARE_METAL.profile,
-    flags: &["-Ctarget-feature=+sha2,+sha3", "-Crelocation-model=static", "-Cpanic=abort"],
+    flags: &["-Ctarget-feature=+aes,+sha2,+sha3", "-Crelocation-model=static", "-Cpanic=abort"],
     ..LINUX
 };
 

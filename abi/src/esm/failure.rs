@@ -53,6 +53,8 @@ failures! {
     OtherImage = 0x2d, "the lockbox belongs to another image or another owner";
     Ciphertext = 0x2e, "the image's encrypted pages have been changed";
     AlreadyOpen = 0x2f, "the realm has opened its image already";
+    NoEntropy = 0x30, "the CPU has no entropy for a session with the TPM";
+    Traced = 0x31, "the machine is traced";
 }
 
 impl Failure {

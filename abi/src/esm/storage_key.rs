@@ -1,8 +1,12 @@
 //! The TPM key to which lockboxes are wrapped. The TPM's own structures are big-endian.
 
 use sha2::{Digest as _, Sha256};
+#[cfg(feature = "keys")]
+use zeroize::Zeroizing;
 
 use crate::boot::{Digest, digest};
+#[cfg(feature = "keys")]
+use crate::keys::{FirmwareSecret, Purpose};
 
 /// A TPM object's name: the number of SHA-256, and that digest of the object's public area.
 pub type Name = [u8; 34];
@@ -51,6 +55,15 @@ impl StorageKey {
         let object: [u8; 42] = concatenate(&[&ECC, &SHA256, &attributes, &DIGEST_SIZE, &policy]);
         let point: [u8; 68] = concatenate(&[&DIGEST_SIZE, &self.x, &DIGEST_SIZE, &self.y]);
         concatenate(&[&object, &AES_128_CFB, &NONE, &P256, &NONE, &point])
+    }
+
+    /// What `TPM2_CreatePrimary` makes it from, in the owner hierarchy.
+    ///
+    /// A primary key derives from the seed and its template. With a secret in the template, not
+    /// even someone who had the hierarchy before the firmware can have made the same key.
+    #[cfg(feature = "keys")]
+    pub fn template(secret: &FirmwareSecret) -> Zeroizing<[u8; Self::PUBLIC_AREA_SIZE]> {
+        Self { x: *secret.derive(Purpose::StorageKey, &[]), y: [0; 32] }.public_area().into()
     }
 
     /// The key in a `TPMT_PUBLIC`, if all else in that is as a storage key has it.

@@ -10,6 +10,7 @@
 use core::panic::PanicInfo;
 use core::slice;
 
+use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use sha2::{Digest, Sha256, Sha512};
 
 /// Defines a function that hashes one run of bytes followed by another.
@@ -38,6 +39,30 @@ macro_rules! export_hash {
 
 export_hash!(redoubt_sha256: Sha256, 32);
 export_hash!(redoubt_sha512: Sha512, 64);
+
+/// Decrypts `text` in place if `tag` is right, and says whether it is.
+///
+/// # Safety
+///
+/// `associated` must be readable and `text` writable for their sizes, and the two apart. The SIMD
+/// registers must be free for use.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn redoubt_aes256_gcm_decrypt(
+    key: &[u8; 32],
+    nonce: &[u8; 12],
+    associated: *const u8,
+    associated_size: usize,
+    text: *mut u8,
+    text_size: usize,
+    tag: &[u8; 16],
+) -> bool {
+    // SAFETY: the caller's promise.
+    let associated = unsafe { slice::from_raw_parts(associated, associated_size) };
+    // SAFETY: the caller's promise.
+    let text = unsafe { slice::from_raw_parts_mut(text, text_size) };
+    let cipher = Aes256Gcm::new(key.into());
+    cipher.decrypt_inout_detached(nonce.into(), associated, text.into(), tag.into()).is_ok()
+}
 
 /// The RMM reports the exception.
 #[panic_handler]

@@ -25,6 +25,7 @@ pub use self::task::Task;
 pub use self::trace_port::TracePort;
 pub use self::world::{RealmWorld, World};
 use super::crash::{self, Frame};
+pub use super::entropy::random;
 use super::mmu::{self, DATA, DEVICE, NSE, RODATA};
 use super::start::cpu_index;
 use crate::layout::{self, IMAGE_PART, RMM_STAGED};
@@ -63,16 +64,6 @@ pub fn init_cpu() {
         write_sysreg!(zcr_el3, ZCR_LONGEST);
     }
     assert!(read_sysreg!(id_aa64pfr0_el1) >> 52 & 0xf != 0, "this CPU has no RME");
-}
-
-/// 64 bits from the CPU's entropy source, if it has them.
-pub fn random() -> Option<u64> {
-    let (value, ok): (u64, u64);
-    // SAFETY: the read changes only the condition flags.
-    unsafe {
-        asm!(".arch_extension rng", "mrs {}, rndrrs", "cset {}, ne", out(reg) value, out(reg) ok, options(nostack));
-    }
-    (ok != 0).then_some(value)
 }
 
 /// Fills `bytes` from the CPU's entropy source, for a key that the boot cannot do without.

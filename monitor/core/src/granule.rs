@@ -33,6 +33,7 @@ use redoubt_hal::vcpu::{Vcpu, Vectors};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub use self::range::{DataRange, DelegatedRange, delegate, undelegate};
+use crate::esm::SealedRealm;
 use crate::realm::Realm;
 use crate::rec::Rec;
 use crate::rtt::{ENTRIES, Table};
@@ -63,6 +64,7 @@ macro_rules! contents {
 
 contents! {
     Rd: Realm,
+    Rd: SealedRealm,
     Rec: Rec,
     RecAux: Vcpu,
     RecAux: Vectors,

@@ -6,11 +6,14 @@
 //! 2. `realm`, `rec`, `rtt` and `token`: what a realm's granules hold.
 //! 3. `rmi`: the host's commands. Each lists its failure conditions, and then has its effect.
 //! 4. `run`: a realm's traps and calls. `run::exit` lists all that a realm shows to its host.
+//! 5. `esm`: opening a sealed image, which no standard call depends on.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
+mod esm;
 mod granule;
+mod owner;
 mod realm;
 mod rec;
 mod rmi;

@@ -5,6 +5,7 @@
 
 mod abort;
 mod debug;
+mod esm;
 mod exit;
 pub mod gic;
 mod id_registers;

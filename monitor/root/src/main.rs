@@ -19,6 +19,8 @@ use core::fmt::Write;
 use core::panic::PanicInfo;
 
 use redoubt_abi::boot::Handover;
+use redoubt_abi::el3::StorageAccess;
+use redoubt_abi::esm::Failure;
 use redoubt_abi::keys::FirmwareSecret;
 use redoubt_hal::layout::{self, Ram};
 use redoubt_hal::root::uart::Log;
@@ -36,6 +38,7 @@ struct Machine {
     gpt: Gpt,
     cpus: Cpus,
     identity: Identity,
+    storage_access: Result<StorageAccess, Failure>,
 }
 
 redoubt_hal::entry!(main, code = layout::EL3_CODE, data = layout::EL3_DATA);
@@ -63,7 +66,7 @@ fn boot() -> Machine {
     let secret = FirmwareSecret(Zeroizing::new(handover.secret));
     handover.secret.zeroize();
     trace::start(&mut handover);
-    tpm::take_hierarchies(&secret, &handover);
+    let storage_access = tpm::prepare(&secret, &handover);
 
     let mut boot_ram = BootRam::map();
     let event_log = &handover.event_log[..handover.event_log_size as usize];
@@ -81,6 +84,7 @@ fn boot() -> Machine {
         gpt,
         cpus: Cpus::new(cpus, ram, payload),
         identity: Identity::new(secret, &handover),
+        storage_access,
     }
 }
 

@@ -82,6 +82,13 @@ impl el3::Handler for Services {
         Ok(transmute!(*key.ok_or(ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?))
     }
 
+    fn read_storage_access(&mut self, index: u64) -> Outcome<[u64; 8], Answer> {
+        match &self.0.storage_access {
+            Ok(access) => Ok(part(access.as_bytes(), index)?),
+            Err(failure) => Err(failure.status().because("storage_key").into()),
+        }
+    }
+
     fn log(&mut self, byte: u64) -> Outcome<(), Answer> {
         root::uart::write(byte as u8);
         Ok(())

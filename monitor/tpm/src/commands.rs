@@ -4,8 +4,8 @@ use redoubt_abi::boot::Digest;
 use tpm2_protocol::TpmWriter;
 use tpm2_protocol::basic::{TpmHandle, TpmList};
 use tpm2_protocol::data::{
-    TpmAlgId, TpmCap, TpmPt, TpmRcBase, TpmRh, TpmSt, TpmSu, TpmsAuthCommand, TpmsPcrSelection,
-    TpmtHa, TpmuCapabilities, TpmuHa,
+    TpmAlgId, TpmCap, TpmCc, TpmPt, TpmRcBase, TpmRh, TpmSt, TpmSu, TpmsAuthCommand,
+    TpmsPcrSelection, TpmtHa, TpmuCapabilities, TpmuHa,
 };
 use tpm2_protocol::frame::{
     TpmClearCommand, TpmClearControlCommand, TpmFrame, TpmGetCapabilityCommand,
@@ -130,17 +130,21 @@ impl<B: Bus> Tpm<B> {
         let mut buffer = [0; MESSAGE_SIZE];
         let mut writer = TpmWriter::new(&mut buffer);
         tpm_marshal_command(command, tag, session.as_slice(), &mut writer)?;
+        Ok(TpmResponse::cast(self.exchange(command.cc(), writer.as_bytes())?)?)
+    }
 
+    /// The same, for the bytes of a `command` with the code `cc`.
+    pub(crate) fn exchange(&mut self, cc: TpmCc, command: &[u8]) -> Result<&[u8], Error> {
         let mut attempts = 0;
         loop {
-            let length = (self.bus)(writer.as_bytes(), &mut self.response).map_err(Error::Bus)?;
+            let length = (self.bus)(command, &mut self.response).map_err(Error::Bus)?;
             let code = TpmResponse::cast(self.response.get(..length).unwrap_or_default())?.rc()?;
             attempts += 1;
             match code.base() {
-                TpmRcBase::Success => return Ok(TpmResponse::cast(&self.response[..length])?),
+                TpmRcBase::Success => return Ok(&self.response[..length]),
                 TpmRcBase::Retry | TpmRcBase::Testing | TpmRcBase::Yielded
                     if attempts < ATTEMPTS => {}
-                _ => return Err(Error::Refused(command.cc(), code)),
+                _ => return Err(Error::Refused(cc, code)),
             }
         }
     }

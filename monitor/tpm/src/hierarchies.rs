@@ -70,7 +70,7 @@ fn take_both<B: Bus>(tpm: &mut Tpm<B>, secret: &FirmwareSecret) -> Result<(), Er
     Ok(())
 }
 
-fn password(secret: &FirmwareSecret, hierarchy: TpmRh) -> impl AsRef<[u8]> + use<> {
+pub(crate) fn password(secret: &FirmwareSecret, hierarchy: TpmRh) -> impl AsRef<[u8]> + use<> {
     secret.derive(Purpose::TpmAuthorization, &hierarchy.value().to_be_bytes())
 }
 

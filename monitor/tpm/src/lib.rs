@@ -1,6 +1,7 @@
 //! TPM 2.0 for the firmware: the few commands that it sends, and the TCG event log.
 //!
-//! Passwords travel in the clear, so this is only for the time before the normal world runs.
+//! With a [`Tpm`], passwords travel in the clear, so that is only for the time before the normal
+//! world runs. An [`Opening`] is safe in the host's hands.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -8,6 +9,10 @@
 mod commands;
 mod event_log;
 mod hierarchies;
+mod opening;
+mod session;
+mod storage_key;
+mod wire;
 
 use core::fmt;
 
@@ -17,6 +22,9 @@ use tpm2_protocol::data::{TpmCc, TpmRc};
 pub use self::commands::{Bus, Tpm};
 pub use self::event_log::{EventType, MeasuredBoot};
 pub use self::hierarchies::take_hierarchies;
+pub use self::opening::Opening;
+pub use self::storage_key::make_storage_key;
+pub use self::wire::Writer;
 
 /// Why the TPM did not do what the firmware asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

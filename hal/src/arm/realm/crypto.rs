@@ -1,12 +1,23 @@
 //! Calls into `redoubt-crypto`, the only compiled code that uses the SIMD registers.
 
 use redoubt_abi::measurement::{HashAlgorithm, Hasher, Measurement};
+use zerocopy::transmute;
 
 use super::{Cpu, simd};
+use crate::arm::entropy::random;
 
 unsafe extern "C" {
     fn redoubt_sha256(head: *const u8, _: usize, tail: *const u8, _: usize, digest: *mut u64);
     fn redoubt_sha512(head: *const u8, _: usize, tail: *const u8, _: usize, digest: *mut u64);
+    fn redoubt_aes256_gcm_decrypt(
+        key: &[u8; 32],
+        nonce: &[u8; 12],
+        associated: *const u8,
+        _: usize,
+        text: *mut u8,
+        _: usize,
+        tag: &[u8; 16],
+    ) -> bool;
 }
 
 impl Cpu {
@@ -14,6 +25,32 @@ impl Cpu {
     #[inline]
     pub fn hasher(&self, algorithm: HashAlgorithm) -> impl Hasher + use<> {
         ShaInstructions(algorithm)
+    }
+
+    /// Decrypts `text` in place with AES-256-GCM. If the tag is wrong, leaves it and returns false.
+    #[must_use]
+    pub fn decrypt(
+        &self,
+        key: &[u8; 32],
+        nonce: &[u8; 12],
+        associated: &[u8],
+        text: &mut [u8],
+        tag: &[u8; 16],
+    ) -> bool {
+        let (start, size) = (text.as_mut_ptr(), text.len());
+        let (extra, extra_size) = (associated.as_ptr(), associated.len());
+        let mut is_authentic = false;
+        // SAFETY: the SIMD registers are borrowed, and each pointer comes with its slice's length.
+        simd::borrow(|| unsafe {
+            is_authentic =
+                redoubt_aes256_gcm_decrypt(key, nonce, extra, extra_size, start, size, tag);
+        });
+        is_authentic
+    }
+
+    /// Bytes from the CPU's entropy source, if it has them.
+    pub fn random(&self) -> Option<[u8; 32]> {
+        Some(transmute!([random()?, random()?, random()?, random()?]))
     }
 }
 

@@ -1,8 +1,9 @@
 //! The machine's keys, which EL3 keeps and uses for the RMM.
 
-use redoubt_abi::el3::{Client, Evidence};
+use redoubt_abi::el3::{Client, Evidence, StorageAccess};
+use redoubt_abi::esm::Failure;
 use redoubt_abi::token::cose::SIGNATURE_SIZE;
-use zerocopy::transmute;
+use zerocopy::{FromZeros, IntoBytes, transmute};
 
 use super::{Cpu, El3};
 
@@ -23,5 +24,16 @@ impl Cpu {
     /// The machine's sealing key for `context`. `None` without a root of trust.
     pub fn sealing_key(&self, context: [u8; 32]) -> Option<[u64; 4]> {
         El3.sealing_key(transmute!(context)).ok().ok()
+    }
+
+    /// What opens lockboxes, or why none opens on this machine.
+    pub fn storage_access(&self) -> Result<StorageAccess, Failure> {
+        let mut access = StorageAccess::new_zeroed();
+        for (index, chunk) in (0..).zip(access.as_mut_bytes().as_chunks_mut::<64>().0) {
+            let words = El3.read_storage_access(index).ok();
+            let failure = |status| Failure::from_status(status).expect("EL3 names the cause");
+            *chunk = transmute!(words.map_err(failure)?);
+        }
+        Ok(access)
     }
 }

@@ -13,9 +13,12 @@ pub fn each_side_discovers_its_own_ultracalls() {
     let (_realm, mut rec) = Realm::running();
     let unused = *ultra::FUNCTIONS.end();
     let ranges = (host::GRANULE_DELEGATE_RANGE..=host::DATA_DESTROY_RANGE).map(|call| (call, 1, 0));
-    for (function, for_host, for_realm) in
-        ranges.chain([(host::DISCOVER, 1, 1), (realm::SEALING_KEY, 0, 1), (unused, 0, 0)])
-    {
+    for (function, for_host, for_realm) in ranges.chain([
+        (host::DISCOVER, 1, 1),
+        (realm::SEALING_KEY, 0, 1),
+        (realm::ESM, 0, 1),
+        (unused, 0, 0),
+    ]) {
         let answer = |present| Ok((ultra::SIGNATURE, ultra::REVISION, present));
         assert_eq!(host::Client::discover(&Smc, function.into()).ok(), answer(for_host));
         let found = rec.call(move || realm::Client::discover(&Smc, function.into()));

@@ -1,6 +1,5 @@
 //! A realm's ultracalls.
 
-use ed25519_dalek::{Signature, VerifyingKey};
 use redoubt_abi::Ipa;
 use redoubt_abi::call::Outcome;
 use redoubt_abi::measurement::Measurement;
@@ -11,6 +10,7 @@ use zerocopy::IntoBytes;
 
 use super::Session;
 use super::exit::Exit;
+use crate::owner::signs;
 
 impl realm::Handler for Session<'_, '_> {
     type Deferral = Exit;
@@ -37,7 +37,8 @@ impl realm::Handler for Session<'_, '_> {
             let approval: Approval = self.place(approval)?.read();
             ERROR_INPUT.when("approval_valid", approval.reserved != [0; 32])?;
             ERROR_NOT_APPROVED.when("owner", ultra::personalization(&approval.owner) != owner)?;
-            ERROR_NOT_APPROVED.when("signature", !signs(&approval, &rim))?;
+            let is_signed = signs(&approval.owner, &Approval::message(&rim), &approval.signature);
+            ERROR_NOT_APPROVED.when("signature", !is_signed)?;
             Measurement::default()
         };
 
@@ -48,13 +49,7 @@ impl realm::Handler for Session<'_, '_> {
         Ok(key.ok_or(ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?)
     }
 
-    fn esm(&mut self, _: Ipa, _: Ipa, _: u64) -> Outcome<u64, Exit> {
-        Err(redoubt_abi::call::Status::NOT_SUPPORTED.because("esm").into())
+    fn esm(&mut self, operand: Ipa, message: Ipa, response_size: u64) -> Outcome<u64, Exit> {
+        self.step_esm(operand, message, response_size)
     }
-}
-
-fn signs(approval: &Approval, rim: &Measurement) -> bool {
-    let signature = Signature::from_bytes(&approval.signature);
-    VerifyingKey::from_bytes(&approval.owner)
-        .is_ok_and(|owner| owner.verify_strict(&Approval::message(rim), &signature).is_ok())
 }

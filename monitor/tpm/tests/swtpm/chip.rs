@@ -7,7 +7,7 @@ use std::process::{Child, Command, Output};
 use std::thread;
 use std::time::Duration;
 
-use redoubt_tpm::{Bus, Tpm};
+use redoubt_tpm::{Bus, MeasuredBoot, Tpm};
 use tempfile::TempDir;
 
 /// A TPM as it leaves the factory, with four banks of PCRs. It has power and has not been started.
@@ -40,10 +40,25 @@ impl Chip {
     pub fn tpm_for(&self, mut commands: usize) -> Tpm<impl Bus> {
         Tpm::new(move |command: &[u8], response: &mut [u8]| {
             commands = commands.checked_sub(1).ok_or("has lost power")?;
-            let mut socket = UnixStream::connect(self.path("tpm")).unwrap();
-            socket.write_all(command).unwrap();
-            Ok(socket.read(response).unwrap())
+            let answer = self.ask(command);
+            response[..answer.len()].copy_from_slice(&answer);
+            Ok(answer.len())
         })
+    }
+
+    /// The response to `command`.
+    pub fn ask(&self, command: &[u8]) -> Vec<u8> {
+        let mut socket = UnixStream::connect(self.path("tpm")).unwrap();
+        socket.write_all(command).unwrap();
+        let mut response = [0; 4096];
+        let size = socket.read(&mut response).unwrap();
+        response[..size].to_vec()
+    }
+
+    /// Cuts the power, and starts the TPM as the ROM does.
+    pub fn restart(&mut self) {
+        self.cut_power();
+        MeasuredBoot::start(self.tpm(), &mut [0; 1024]).unwrap().finish().unwrap();
     }
 
     /// Whether `tpm2 LINE` succeeds.

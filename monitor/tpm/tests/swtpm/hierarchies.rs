@@ -1,5 +1,5 @@
 use redoubt_abi::keys::{FirmwareSecret, Purpose};
-use redoubt_tpm::{Error, MeasuredBoot, take_hierarchies};
+use redoubt_tpm::{Error, take_hierarchies};
 
 use crate::chip::Chip;
 
@@ -20,14 +20,8 @@ fn owner(secure_boot: bool) -> String {
     password(secure_boot, 0x4000_0001)
 }
 
-/// Cuts the power, and starts the TPM as the ROM does.
-fn restart(chip: &mut Chip) {
-    chip.cut_power();
-    MeasuredBoot::start(chip.tpm(), &mut [0; 1024]).unwrap().finish().unwrap();
-}
-
 fn boot_for(chip: &mut Chip, secure_boot: bool, commands: usize) -> Result<(), Error> {
-    restart(chip);
+    chip.restart();
     take_hierarchies(&mut chip.tpm_for(commands), &secret(secure_boot), secure_boot)
 }
 

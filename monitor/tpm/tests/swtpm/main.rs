@@ -2,4 +2,9 @@
 
 mod chip;
 mod hierarchies;
+mod host;
+mod lockboxes;
+mod machine;
+mod man_in_the_middle;
 mod measuring;
+mod storage_key;
