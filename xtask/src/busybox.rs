@@ -9,7 +9,8 @@ use crate::files;
 use crate::source::{Project, Source, debian, upstream};
 use crate::tree::Tree;
 
-const PROJECT: Project = Project {
+/// BusyBox 1.37.
+pub const PROJECT: Project = Project {
     variable: "REDOUBT_BUSYBOX_SOURCE",
     debian: debian::Package {
         name: "busybox",

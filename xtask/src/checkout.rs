@@ -1,6 +1,7 @@
 //! Where things are: the sources, what Cargo builds from them, and the cache.
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use redoubt_setup::IMAGES_VARIABLE;
@@ -49,6 +50,15 @@ impl Checkout {
     /// The environment that tells the tests and the benchmarks where those two are.
     pub fn variables(&self) -> [(&'static str, PathBuf); 2] {
         [(IMAGES_VARIABLE, self.images()), ("REDOUBT_BIN", self.redoubt())]
+    }
+
+    /// The files that exist and are not ignored, of those that `git ls-files` gives for `arguments`.
+    pub fn files(&self, arguments: &[&str]) -> Result<Vec<String>> {
+        let mut git = Command::new("git");
+        git.args(["ls-files", "-z", "--exclude-standard"]).args(arguments).current_dir(&self.root);
+        let list = self.step("files", "listing files")?.read(&mut git)?;
+        let paths = list.split_terminator('\0').filter(|path| self.root.join(path).exists());
+        Ok(paths.map(str::to_owned).collect())
     }
 
     /// Starts a step whose results belong to this checkout alone.

@@ -1,14 +1,21 @@
 //! `cargo xtask lint`: the formatter and the linter of each language in the repository.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::checkout::Checkout;
 use crate::source::{Project, Source};
 use crate::tree::Tree;
-use crate::{files, linux, parts, patches, qemu, rust, system, tether};
+use crate::{conda, files, linux, parts, patches, qemu, rust, system, tether};
+
+const ACTIONLINT_VERSION: &str = "1.7.12";
+const WORKFLOWS: &[&str] = &[".github/workflows/*.yml", "docs/examples/*.yml"];
+
+/// The launcher, and the crates whose types it hands on to other projects.
+const LIBRARIES: [&str; 5] = ["identity", "launcher", "layout", "protocol", "verifier"];
 
 /// Runs every check, even after one has failed, and tells whether all passed.
 pub fn run(checkout: &Checkout) -> Result<bool> {
@@ -38,6 +45,10 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
         check(&format!("clippy of {}", target.packages.join(", ")), clippy.args(tests).args(deny))?;
     }
 
+    let mut doc = rust::native(checkout, "doc");
+    doc.arg("--no-deps").args(LIBRARIES.map(|name| format!("--package=redoubt-{name}")));
+    check("rustdoc", doc.env("RUSTDOCFLAGS", "-D warnings"))?;
+
     // The patches are not on their way to a maintainer, and the trees have no history.
     let linux_options = ["--ignore=FILE_PATH_CHANGES,UNKNOWN_COMMIT_ID"];
     for (name, project, folders, options) in [
@@ -54,6 +65,8 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
         }
     }
 
+    check("actionlint", &mut on_files(checkout, actionlint(checkout)?, WORKFLOWS)?)?;
+
     if failed.is_empty() {
         eprintln!("xtask: all checks passed");
     } else {
@@ -63,17 +76,23 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
 }
 
 /// A command on the repository's files that match the patterns, committed or not.
-fn on_files(checkout: &Checkout, program: &str, patterns: &[&str]) -> Result<Command> {
-    let list = checkout.step("lint", "listing files")?.read(
-        Command::new("git")
-            .args(["ls-files", "-z", "--cached", "--others", "--exclude-standard"])
-            .args(patterns)
-            .current_dir(&checkout.root),
-    )?;
-    let paths = list.split_terminator('\0').filter(|path| checkout.root.join(path).exists());
+fn on_files(checkout: &Checkout, program: impl AsRef<OsStr>, patterns: &[&str]) -> Result<Command> {
+    let paths = checkout.files(&[&["--cached", "--others"], patterns].concat())?;
     let mut command = Command::new(program);
     command.args(paths).current_dir(&checkout.root);
     Ok(command)
+}
+
+/// The user's own, or else conda-forge's. Debian has none.
+fn actionlint(checkout: &Checkout) -> Result<PathBuf> {
+    if let Some(program) = redoubt_setup::find_program("actionlint") {
+        return Ok(program);
+    }
+    ensure!(
+        system::is_on_path("micromamba"),
+        "install actionlint, or micromamba, which can fetch it from conda-forge"
+    );
+    Ok(conda::get(&checkout.cache, "actionlint", ACTIONLINT_VERSION)?.join("bin/actionlint"))
 }
 
 /// A folder with a project's own script for checking patches, and its word lists.

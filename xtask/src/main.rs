@@ -4,6 +4,8 @@ mod bench;
 mod busybox;
 mod cache;
 mod checkout;
+mod conda;
+mod dist;
 mod export;
 mod lint;
 mod linux;
@@ -28,13 +30,15 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow, bail};
-use redoubt_setup::{IMAGES_VARIABLE, files, tether};
+use redoubt_setup::{IMAGES_VARIABLE, files, spelling, tether};
 
 use checkout::Checkout;
 use parts::Part;
 
 /// Redoubt's own failure, as opposed to that of a user's command or of a test.
 const SET_UP_FAILED: u8 = 125;
+
+const VERBS: [&str; 5] = ["build", "test", "lint", "bench", "dist"];
 
 const USAGE: &str = "\
 Usage: cargo xtask VERB [ARGUMENTS]
@@ -44,8 +48,9 @@ Usage: cargo xtask VERB [ARGUMENTS]
   test [--all] [NAME]   run the quick tests, all tests, or those whose name holds NAME
   lint                  check the format of all code, and run its linters
   bench [GROUP...]      measure Redoubt against its targets; see `bench --help`
+  dist [--contact WHO]  make an archive that runs with no compiler; WHO answers its offer of source
 
-Any other verb builds what is stale, and then is `redoubt VERB`:
+Any other verb builds what is stale, and then is `redoubt VERB`.
 ";
 
 fn main() -> ExitCode {
@@ -67,7 +72,11 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
     let words: Vec<_> = arguments.iter().map(|a| a.to_string_lossy()).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     match words[..] {
-        [] | ["help" | "--help" | "-h"] | ["build" | "test" | "lint", "--help" | "-h"] => {
+        ["build" | "test" | "lint" | "dist", "--help" | "-h"] => {
+            eprintln!("{USAGE}");
+            Ok(true)
+        }
+        [] | ["help" | "--help" | "-h"] => {
             eprintln!("{USAGE}");
             Err(become_redoubt(&checkout, &[Part::Redoubt], &["--help".into()]))
         }
@@ -81,6 +90,14 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
         ["lint"] => lint::run(&checkout),
         ["lint", extra, ..] => bail!("`lint` takes no arguments, but got `{extra}`"),
         ["bench", ..] => match bench::run(&checkout, &arguments[1..])? {},
+        ["dist"] | ["dist", "--contact", _] => {
+            println!("{}", dist::make(&checkout, words.get(2).copied())?.display());
+            Ok(true)
+        }
+        ["dist", ..] => bail!("usage: cargo xtask dist [--contact WHO]"),
+        [verb, ..] if spelling::closest(verb, VERBS).is_some() => {
+            bail!("there is no verb `{verb}`{}", spelling::suggestion(verb, VERBS))
+        }
         _ => Err(become_redoubt(&checkout, &Part::needed_by(&words), arguments)),
     }
 }

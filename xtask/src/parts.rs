@@ -13,7 +13,8 @@ use zerocopy::IntoBytes;
 use crate::checkout::Checkout;
 use crate::step::Step;
 use crate::{
-    busybox, files, linux, qemu, reference, rootfs, rust, system, traced, update, workloads,
+    busybox, files, linux, qemu, reference, rootfs, rust, spelling, system, traced, update,
+    workloads,
 };
 
 /// The programs in the flash, in order.
@@ -75,7 +76,8 @@ impl FromStr for Part {
         let part = NAMES.iter().find(|entry| entry.0 == name).map(|entry| entry.1);
         let names: Vec<&str> = NAMES.iter().map(|entry| entry.0).collect();
         part.with_context(|| {
-            format!("there is no part `{name}`. The parts are: {}", names.join(", "))
+            let guess = spelling::suggestion(name, names.iter().copied());
+            format!("there is no part `{name}`{guess}\nThe parts are: {}", names.join(", "))
         })
     }
 }
@@ -92,7 +94,11 @@ impl Part {
     pub fn needed_by(arguments: &[&str]) -> Vec<Self> {
         let own: Vec<&str> = arguments.iter().copied().take_while(|word| *word != "--").collect();
         let has = |option| own.iter().any(|word| word.split('=').next() == Some(option));
+        if own == ["images"] {
+            return [Self::MACHINE, Self::OPTIONAL].concat();
+        }
         let boots = matches!(own[..], ["run" | "start", ..] | ["demo", _, ..]);
+        let boots = boots && own != ["demo", "--json"];
         let measures = matches!(own[..], ["measure", ..]);
         let makes_machine = matches!(own[..], ["anchors", ..] | ["machine", _, ..]);
         if !(boots || measures || makes_machine) || has("--help") || has("-h") {

@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 
 use crate::cache::{Cache, Key};
-use crate::{files, rust, system};
+use crate::{conda, files, rust, system};
 
 const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
@@ -80,24 +80,11 @@ fn source(cache: &Cache, toolchain: &Path, version: &str) -> Result<PathBuf> {
          Add either, or install micromamba, which can fetch rust-src"
     );
     let number = version.split(' ').nth(1).context("rustc gave no version")?;
-    let key = Key::default().with(number);
-    let result = cache.result("rust-src", &key, "fetching Rust's source", |step, out| {
-        let work = cache.work("rust-src");
-        step.run(
-            Command::new("micromamba")
-                .args(["create", "--yes", "--no-deps", "--always-copy"])
-                .args(["--override-channels", "--channel", "conda-forge", "--root-prefix"])
-                .arg(&work)
-                .arg("--prefix")
-                .arg(out.join("prefix"))
-                .arg(format!("rust-src={number}")),
-        )?;
-        files::remove(&work)
-    })?;
-    Ok(result.join("prefix").join(LIBRARY))
+    Ok(conda::get(cache, "rust-src", number)?.join(LIBRARY))
 }
 
-fn ask_rustc(question: &str) -> Result<String> {
+/// What the compiler prints for one option.
+pub fn ask_rustc(question: &str) -> Result<String> {
     let rustc = std::env::var_os("RUSTC").unwrap_or("rustc".into());
     let output = Command::new(rustc).arg(question).output().context("cannot run rustc")?;
     ensure!(output.status.success(), "rustc failed: {}", String::from_utf8_lossy(&output.stderr));

@@ -21,4 +21,5 @@ mod sealing;
 mod secure_boot;
 mod slow;
 mod terminal;
+mod tooling;
 mod update;

@@ -1,15 +1,19 @@
 //! A connection to the agent of a guest or of the host.
 
 use std::{
+    ffi::OsStr,
     fmt,
     io::{self, Read, Write},
-    os::unix::net::UnixStream,
+    os::unix::{ffi::OsStrExt, net::UnixStream},
 };
 
 use redoubt_protocol::{
-    command::{self, Command, Controls, Events, Output},
+    command::{self, ByteBuf, Command, Controls, Event, Events, Output, Pipe},
     message::{printable, receive},
 };
+
+/// How much [`Agent::output`] keeps: a guest must not be able to fill this computer's memory.
+const MAX_OUTPUT: usize = 64 << 20;
 
 /// A connection that runs one command.
 pub struct Agent {
@@ -21,6 +25,18 @@ pub struct Agent {
 /// A connection on which a sealed image's own command runs, for someone who is not its owner. The
 /// command runs on if this is dropped.
 pub struct Visit(pub(crate) Agent);
+
+/// All that a command did.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// Its exit status, as a shell gives it.
+    pub status: u8,
+    /// What it wrote to stdout.
+    pub stdout: Vec<u8>,
+    /// What it wrote to stderr.
+    pub stderr: Vec<u8>,
+}
 
 /// Why nothing vouches for an agent. Each cause is the user's choice, and never the host's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +85,25 @@ impl Agent {
     /// Runs `command`, as [`command::start`] does.
     pub fn start(self, command: &Command) -> io::Result<(Controls, Events<impl Read + use<>>)> {
         command::start(self.reader, self.writer, command)
+    }
+
+    /// Runs a program with these arguments and no input, and waits for its end. It fails beyond
+    /// 64 MiB of output: [`Self::start`] streams any amount.
+    pub fn output(self, argv: &[impl AsRef<OsStr>]) -> io::Result<Outcome> {
+        let argv = argv.iter().map(|word| ByteBuf::from(word.as_ref().as_bytes())).collect();
+        let (controls, mut events) = self.start(&Command { argv, ..Command::default() })?;
+        // The command may have ended already, and its events say so.
+        let _ = controls.close_stdin();
+        let mut output = Outcome::default();
+        while output.stdout.len() + output.stderr.len() <= MAX_OUTPUT {
+            match events.wait()? {
+                Event::Data(Pipe::Stdout, bytes) => output.stdout.extend(bytes),
+                Event::Data(Pipe::Stderr, bytes) => output.stderr.extend(bytes),
+                Event::Exited(status) => return Ok(Outcome { status, ..output }),
+            }
+        }
+        let cause = format!("it printed more than {} MiB", MAX_OUTPUT >> 20);
+        Err(io::Error::new(io::ErrorKind::InvalidData, cause))
     }
 }
 

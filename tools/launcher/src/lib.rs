@@ -2,10 +2,12 @@
 //!
 //! | To | Use |
 //! |---|---|
+//! | Find QEMU, the monitor and Linux, or have them built | [`Images`] |
 //! | Run a raw normal-world binary | [`run_payload`], or [`Emulator`] to talk to it |
 //! | Boot the KVM host, or join one that is up | [`Machine`] |
 //! | Start a realm or an ordinary VM on it | [`PreparedGuest`], then [`Guest`] |
 //! | Make a sealed image, or start one | [`seal`], [`PreparedGuest::sealed`] |
+//! | Run a command in a guest | [`Agent`] |
 //! | Reach a guest that another process started | [`MachineFolder`], [`NamedGuest`] |
 //!
 //! Whatever this library starts ends with the process that holds it, even after `kill -9`.
@@ -13,18 +15,19 @@
 //!
 //! ```no_run
 //! use redoubt_launcher::{GuestOptions, Images, Machine, MachineOptions, Owner, PreparedGuest};
-//! use redoubt_protocol::command::{ByteBuf, Command};
 //!
 //! let images = Images::get()?;
 //! let prepared = PreparedGuest::new(&GuestOptions::default(), &images)?;
 //! let machine = Machine::throwaway(&MachineOptions::default(), prepared.needs(), &images)?;
 //! let guest = prepared.start(&machine, "example", &Owner::open(None)?, None)?;
 //!
-//! let uname = Command { argv: vec![ByteBuf::from("uname")], ..Command::default() };
-//! let (_controls, mut events) = guest.connect_agent()?.start(&uname)?;
-//! println!("{:?}", events.wait()?);
+//! // This verifies the realm's token before it sends anything.
+//! let output = guest.connect_agent()?.output(&["uname", "-m"])?;
+//! assert_eq!(output.stdout, b"aarch64\n");
 //! # anyhow::Ok(())
 //! ```
+//!
+//! `examples/realm.rs` also checks a token with [`verifier`], as a third party would.
 
 mod additions;
 mod agent;
@@ -60,12 +63,15 @@ mod symbols;
 mod trust;
 mod wire;
 
+pub use redoubt_channel::new_challenge;
 pub use redoubt_identity::{Anchor, Owner};
 pub use redoubt_layout::{CpuFeatures, HashAlgorithm, Rim};
+pub use redoubt_protocol::command;
+pub use redoubt_verifier as verifier;
 
 pub use self::{
     additions::Addition,
-    agent::{Agent, Unattested, Visit},
+    agent::{Agent, Outcome, Unattested, Visit},
     emulator::Emulator,
     folder::{Claim, MachineFolder},
     forward::Forward,

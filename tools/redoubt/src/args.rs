@@ -54,6 +54,9 @@ pub enum Verb {
     Exec(Exec),
     /// List a machine's guests
     Ps {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
         #[command(flatten)]
         machine: MachineChoice,
         #[command(flatten)]
@@ -73,7 +76,13 @@ pub enum Verb {
     Logs(crate::logs::Logs),
     /// Print the initial measurement that `run` with these options would have
     #[command(override_usage = "redoubt measure [OPTIONS] [-- COMMAND...]")]
-    Measure(Run),
+    Measure {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        run: Run,
+    },
     /// Seal a guest with its secrets, as an image that opens only on authorized machines
     #[command(
         override_usage = "redoubt seal [OPTIONS] --secret NAME=FILE... --out IMAGE [-- COMMAND...]"
@@ -98,7 +107,18 @@ pub enum Verb {
     Demo {
         /// The demo to run
         name: Option<Demo>,
+        /// Print the list as JSON
+        #[arg(long, conflicts_with = "name")]
+        json: bool,
     },
+    /// Say what this computer lacks, and how to get it
+    Doctor(crate::doctor::Doctor),
+    /// Build the images if need be, and print their folder
+    Images,
+    /// Free the cache of downloads and builds
+    Clean(crate::cache::Clean),
+    /// Print the script that lets a shell complete these verbs and options
+    Completions(crate::completions::Completions),
     /// Be the background process that runs a shared machine.
     #[command(hide = true)]
     Supervise,
@@ -114,6 +134,9 @@ pub enum MachineVerb {
         /// Let it boot any firmware. Verifiers then refuse its tokens
         #[arg(long)]
         no_secure_boot: bool,
+        /// Describe the machine in JSON
+        #[arg(long)]
+        json: bool,
         #[command(flatten)]
         identity: IdentityArgs,
     },
@@ -122,6 +145,9 @@ pub enum MachineVerb {
         /// The machine's folder
         #[arg(value_name = "DIR")]
         folder: PathBuf,
+        /// Describe the machine in JSON
+        #[arg(long)]
+        json: bool,
         #[command(flatten)]
         identity: IdentityArgs,
     },

@@ -2,7 +2,10 @@
 
 mod args;
 mod background;
+mod cache;
+mod completions;
 mod demo;
+mod doctor;
 mod image;
 mod inspect;
 mod logs;
@@ -21,6 +24,7 @@ mod verify;
 use std::process;
 
 use clap::Parser;
+use redoubt_launcher::Images;
 
 use self::{
     args::{Cli, Verb},
@@ -32,6 +36,13 @@ fn main() {
         let _ = error.print();
         process::exit(if error.use_stderr() { FAILURE.into() } else { 0 })
     });
+    // The first build of the images must not count against `--timeout`.
+    if !keeper
+        && matches!(verb, Verb::Run(_) | Verb::Start(_))
+        && let Err(error) = Images::get()
+    {
+        scope::finish(Err(error));
+    }
     match verb {
         Verb::Run(args) => scope::enter(args.timeout, move |scope| run::run(scope, &args)),
         Verb::Start(args) if keeper => {
@@ -40,12 +51,14 @@ fn main() {
         }
         Verb::Start(args) => scope::enter(args.timeout, background::start_keeper),
         Verb::Exec(args) => scope::enter(args.timeout, move |scope| named::exec(scope, &args)),
-        Verb::Ps { machine, .. } => scope::enter(None, move |_| named::ps(&machine)),
+        Verb::Ps { machine, json, .. } => scope::enter(None, move |_| named::ps(&machine, json)),
         Verb::Stop { name, machine, .. } => {
             scope::enter(None, move |_| named::stop(&name, &machine))
         }
         Verb::Logs(args) => scope::enter(None, move |_| logs::logs(&args)),
-        Verb::Measure(args) => scope::enter(args.timeout, move |_| measure::measure(&args)),
+        Verb::Measure { run, json } => {
+            scope::enter(run.timeout, move |_| measure::measure(&run, json))
+        }
         Verb::Seal(args) => scope::enter(None, move |_| seal::seal(&args)),
         Verb::Inspect(args) => scope::enter(None, move |_| inspect::inspect(&args)),
         Verb::Verify(args) => scope::enter(None, move |_| verify::verify(&args)),
@@ -53,7 +66,12 @@ fn main() {
             scope::enter(None, move |_| machine::anchors(&machine, &identity))
         }
         Verb::Machine(verb) => scope::enter(None, move |_| machine::manage(&verb)),
-        Verb::Demo { name } => scope::enter(None, move |scope| demo::run(scope, name)),
+        Verb::Demo { json: true, .. } => scope::finish(demo::list_as_json()),
+        Verb::Demo { name, .. } => scope::enter(None, move |scope| demo::run(scope, name)),
+        Verb::Doctor(args) => scope::finish(doctor::doctor(&args)),
+        Verb::Images => scope::finish(cache::images()),
+        Verb::Clean(args) => scope::finish(cache::clean(&args)),
+        Verb::Completions(args) => scope::finish(completions::completions(&args)),
         Verb::Supervise => scope::finish(background::supervise().map(|()| 0)),
     }
 }

@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, Unattested};
+use redoubt_setup::spelling;
+use serde_json::json;
 
 use crate::{
     args::{Exec, MachineChoice, Start},
@@ -36,22 +38,26 @@ pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
 }
 
 pub fn exec(scope: &Scope, args: &Exec) -> Result<u8> {
-    let guest = folder_of(&args.name, &args.machine)?.guest(&args.name)?;
+    let folder = folder_of(&args.name, &args.machine)?;
+    let guest = folder.guest(&args.name).map_err(|error| suggest(error, &args.name, &folder))?;
     let agent = guest.connect_agent(&args.identity.owner()?)?;
     session::run_command(scope, agent, &args.command, |error| guest.explain(error))
 }
 
 pub fn stop(name: &str, machine: &MachineChoice) -> Result<u8> {
     progress::show("stopping the guest");
-    folder_of(name, machine)?.stop(name).map(|()| 0)
+    let folder = folder_of(name, machine)?;
+    folder.stop(name).map(|()| 0).map_err(|error| suggest(error, name, &folder))
 }
 
-pub fn ps(machine: &MachineChoice) -> Result<u8> {
+pub fn ps(machine: &MachineChoice, json: bool) -> Result<u8> {
     let guests = match MachineFolder::open(&machine.path()?)? {
         Some(folder) => folder.guests()?,
         None => Vec::new(),
     };
-    if !guests.is_empty() {
+    if json {
+        stdio::print_json(json!({ "guests": guests.iter().map(describe).collect::<Vec<_>>() }))?;
+    } else if !guests.is_empty() {
         let rows = [HEADINGS.map(String::from)].into_iter().chain(guests.iter().map(row));
         stdio::print(table(&rows.collect::<Vec<_>>()))?;
     }
@@ -65,10 +71,33 @@ fn folder_of(guest: &str, machine: &MachineChoice) -> Result<MachineFolder> {
     })
 }
 
+/// Adds to a failure the running guest whose name is close to `name`, if there is one.
+fn suggest(error: Error, name: &str, folder: &MachineFolder) -> Error {
+    let guests = folder.guests().unwrap_or_default();
+    anyhow!("{error:#}{}", spelling::suggestion(name, guests.iter().map(|guest| &*guest.name)))
+}
+
+fn describe(guest: &GuestRecord) -> serde_json::Value {
+    let port =
+        |forward: &Forward| json!({ "port": forward.port, "guest_port": forward.guest_port });
+    json!({
+        "name": guest.name,
+        "kind": kind(guest),
+        "cpus": guest.cpus,
+        "memory_bytes": guest.memory.bytes(),
+        "up_seconds": guest.age().as_secs(),
+        "forwards": guest.forwards.iter().map(port).collect::<Vec<_>>(),
+    })
+}
+
+fn kind(guest: &GuestRecord) -> &'static str {
+    if guest.realm { "realm" } else { "normal" }
+}
+
 fn row(guest: &GuestRecord) -> [String; HEADINGS.len()] {
     [
         guest.name.clone(),
-        if guest.realm { "realm" } else { "normal" }.to_owned(),
+        kind(guest).to_owned(),
         guest.cpus.to_string(),
         guest.memory.to_string().replace(' ', ""),
         clock(guest.age()),

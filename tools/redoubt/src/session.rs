@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use anyhow::{Error, Result, bail, ensure};
+use anyhow::{Error, Result, ensure};
 use redoubt_launcher::{Agent, Unattested};
 use redoubt_protocol::{
     command::{ByteBuf, Command, Event, Pipe},
@@ -101,22 +101,10 @@ pub fn warn_if_unattested(cause: Option<Unattested>) -> Result<()> {
 
 /// Runs `argv` with no input, and returns its stdout. Any status but 0 is an error.
 pub fn capture(agent: Agent, argv: &[&str], explain: impl Fn(Error) -> Error) -> Result<Vec<u8>> {
-    let lost = |error| lost_agent(error, &explain);
-    let command =
-        Command { argv: argv.iter().copied().map(ByteBuf::from).collect(), ..Command::default() };
-    let (controls, mut events) = agent.start(&command).map_err(lost)?;
-    // The command may have ended already, and its events say so.
-    let _ = controls.close_stdin();
-    let mut output = Vec::new();
-    loop {
-        match events.wait().map_err(lost)? {
-            Event::Data(Pipe::Stdout, bytes) => output.extend(bytes),
-            Event::Data(Pipe::Stderr, bytes) => stdio::write(Pipe::Stderr, &bytes)?,
-            Event::Exited(0) => return Ok(output),
-            Event::Exited(status) => bail!("`{}` ended with status {status}", argv.join(" ")),
-        }
-        ensure!(output.len() <= MAX_CHUNK, "`{}` prints too much", argv.join(" "));
-    }
+    let output = agent.output(argv).map_err(|error| lost_agent(error, explain))?;
+    stdio::write(Pipe::Stderr, &output.stderr)?;
+    ensure!(output.status == 0, "`{}` ended with status {}", argv.join(" "), output.status);
+    Ok(output.stdout)
 }
 
 /// Finds out why a connection to an agent failed.

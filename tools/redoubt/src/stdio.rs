@@ -13,6 +13,9 @@ use rustix::{
 
 use crate::{scope::Scope, terminal};
 
+/// Raise it when a field goes or changes its meaning. New fields need no new version.
+const JSON_VERSION: u32 = 1;
+
 const FOREGROUND_CHECK_PERIOD: Duration = Duration::from_millis(200);
 
 /// Nobody reads our output any more, as after `| head`.
@@ -47,6 +50,12 @@ pub fn write(pipe: Pipe, mut bytes: &[u8]) -> Result<()> {
 /// Writes a line to stdout.
 pub fn print(line: impl fmt::Display) -> Result<()> {
     write(Pipe::Stdout, format!("{line}\n").as_bytes())
+}
+
+/// Writes the one object of a verb's `--json` to stdout, with the version of its form.
+pub fn print_json(mut object: serde_json::Value) -> Result<()> {
+    object["version"] = JSON_VERSION.into();
+    print(format_args!("{object:#}"))
 }
 
 /// Passes standard input to `send` in the background, until that fails. At its end, `send` gets

@@ -4,6 +4,7 @@ pub mod cache;
 pub mod carried;
 pub mod files;
 pub mod packages;
+pub mod spelling;
 pub mod tether;
 
 use std::env;

@@ -5,6 +5,7 @@ mod isolation;
 
 use anyhow::Result;
 use clap::ValueEnum;
+use serde_json::json;
 
 use crate::{progress, scope::Scope, stdio};
 
@@ -22,13 +23,24 @@ pub fn run(scope: &Scope, demo: Option<Demo>) -> Result<u8> {
         Some(Demo::Isolation) => isolation::run(scope)?,
         Some(Demo::Attestation) => attestation::run(scope)?,
         None => {
-            for demo in Demo::value_variants().iter().filter_map(Demo::to_possible_value) {
-                let summary = demo.get_help().cloned().unwrap_or_default();
-                stdio::print(format_args!("{:14}{summary}", demo.get_name()))?;
+            for (name, summary) in all() {
+                stdio::print(format_args!("{name:14}{summary}"))?;
             }
         }
     }
     Ok(0)
+}
+
+pub fn list_as_json() -> Result<u8> {
+    let demos = all().map(|(name, summary)| json!({ "name": name, "summary": summary }));
+    stdio::print_json(json!({ "demos": demos.collect::<Vec<_>>() })).map(|()| 0)
+}
+
+/// Each demo's name and summary.
+fn all() -> impl Iterator<Item = (String, String)> {
+    Demo::value_variants().iter().filter_map(Demo::to_possible_value).map(|demo| {
+        (demo.get_name().to_owned(), demo.get_help().cloned().unwrap_or_default().to_string())
+    })
 }
 
 fn say(line: &str) -> Result<()> {
