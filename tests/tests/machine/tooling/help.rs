@@ -70,7 +70,7 @@ fn a_mistyped_name_gets_a_suggestion() {
 const BASH: &str = r#"source ./completions
     COMP_WORDS=(redoubt "$@") COMP_CWORD=$#
     read -ra spec < <(complete -p redoubt)
-    "${spec[2]}" redoubt "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
+    "${spec[-2]}" redoubt "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
     echo "${COMPREPLY[@]}""#;
 const FISH: &str = r#"source ./completions; complete --do-complete "redoubt $argv""#;
 /// zsh completes only on a terminal. The line then runs `redoubt`, which here prints its words.
