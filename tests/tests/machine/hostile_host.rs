@@ -9,9 +9,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::{fs, thread};
 
-use redoubt_protocol::host::{self, GuestId, GuestSpec, Request};
+use redoubt_abi::esm::Operand;
+use redoubt_layout::{Role, SealedPlan};
+use redoubt_protocol::host::{self, GuestId, GuestSpec, Request, SealedSpec};
 use redoubt_protocol::message::{read_array, receive_first, receive_reply, send_first, send_reply};
 use redoubt_protocol::stream::{Duplex, relay};
+use zerocopy::FromBytes;
 
 use crate::sandbox::Sandbox;
 
@@ -28,6 +31,30 @@ pub struct Upload {
     pub initrd: Vec<u8>,
 }
 
+/// The same for a sealed image.
+#[derive(Clone)]
+pub struct SealedUpload {
+    pub spec: SealedSpec,
+    pub plan: Vec<u8>,
+}
+
+impl SealedUpload {
+    pub fn decoded(&self) -> SealedPlan {
+        SealedPlan::from_bytes(self.plan.clone()).unwrap()
+    }
+
+    pub fn operand(&mut self) -> &mut Operand {
+        let range = self.decoded().range(Role::Operand);
+        Operand::mut_from_bytes(&mut self.plan[range]).unwrap()
+    }
+
+    /// Changes the last byte of a part.
+    pub fn flip_last_of(&mut self, role: Role) {
+        let end = self.decoded().range(role).end;
+        self.plan[end - 1] ^= 1;
+    }
+}
+
 /// Gets the owner's end and the agent's end of a channel.
 type Meddler = dyn Fn(&UnixStream, &UnixStream) -> io::Result<()> + Send + Sync;
 
@@ -37,6 +64,8 @@ pub enum Conduct {
     Honest,
     /// Starts something other than what it was given.
     Start(fn(&mut Upload)),
+    /// The same with a sealed image.
+    StartSealed(Arc<dyn Fn(&mut SealedUpload) + Send + Sync>),
     /// Leads every channel to this guest.
     Divert(GuestId),
     /// Does not just relay a channel.
@@ -87,6 +116,7 @@ struct Memory {
     /// The request that makes a connection to the supervisor a stream to the host.
     stream_request: Vec<u8>,
     last_start: Option<(Upload, GuestId)>,
+    last_sealed_start: Option<(SealedUpload, GuestId)>,
     capture: Vec<u8>,
 }
 
@@ -128,6 +158,11 @@ impl HostileHost {
         self.memory.lock().unwrap().last_start.clone().unwrap()
     }
 
+    /// The sealed image that it was last asked to start.
+    pub fn last_sealed_start(&self) -> (SealedUpload, GuestId) {
+        self.memory.lock().unwrap().last_sealed_start.clone().unwrap()
+    }
+
     /// A stream of its own to the host's agent.
     pub fn stream(&self) -> io::Result<UnixStream> {
         let mut stream = UnixStream::connect(&self.supervisor)?;
@@ -139,6 +174,13 @@ impl HostileHost {
     pub fn start(&self, upload: &Upload) -> io::Result<(UnixStream, GuestId)> {
         let mut stream = self.stream()?;
         let guest = host::start(&mut stream, upload.spec.clone(), &upload.kernel, &upload.initrd)?;
+        Ok((stream, guest))
+    }
+
+    /// As [`Self::start`], for a sealed image.
+    pub fn start_sealed(&self, upload: &SealedUpload) -> io::Result<(UnixStream, GuestId)> {
+        let mut stream = self.stream()?;
+        let guest = host::start_sealed(&mut stream, upload.spec.clone(), &upload.plan)?;
         Ok((stream, guest))
     }
 
@@ -170,6 +212,22 @@ impl HostileHost {
                 }
                 let (server, guest) = self.start(&upload)?;
                 self.memory.lock().unwrap().last_start = Some((upload, guest));
+                send_reply(&mut client, Ok(guest))?;
+                server
+            }
+            Request::StartSealed { spec, plan_size } => {
+                send_reply(&mut client, Ok(()))?;
+                let plan = read_vec(&mut client, plan_size as usize)?;
+                self.memory.lock().unwrap().capture.extend(&plan);
+                let mut upload = SealedUpload { spec, plan };
+                if let Conduct::StartSealed(change) = conduct {
+                    change(&mut upload);
+                }
+                let (server, guest) = match self.start_sealed(&upload) {
+                    Ok(started) => started,
+                    Err(error) => return send_reply::<()>(&mut client, Err(&error)),
+                };
+                self.memory.lock().unwrap().last_sealed_start = Some((upload, guest));
                 send_reply(&mut client, Ok(guest))?;
                 server
             }

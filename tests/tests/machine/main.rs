@@ -17,6 +17,7 @@ mod measured_boot;
 mod payloads;
 mod refusals;
 mod sandbox;
+mod sealed;
 mod sealing;
 mod secure_boot;
 mod slow;
