@@ -99,7 +99,7 @@ impl Part {
         }
         let boots = matches!(own[..], ["run" | "start", ..] | ["demo", _, ..]);
         let boots = boots && own != ["demo", "--json"];
-        let measures = matches!(own[..], ["measure", ..]);
+        let measures = matches!(own[..], ["measure" | "seal", ..]);
         let makes_machine = matches!(own[..], ["anchors", ..] | ["machine", _, ..]);
         if !(boots || measures || makes_machine) || has("--help") || has("-h") {
             return vec![Self::Redoubt];
@@ -109,7 +109,8 @@ impl Part {
         }
         if measures {
             let kernel = (!has("--kernel")).then_some(Self::Linux);
-            let initrd = (!has("--initrd")).then_some(Self::Rootfs);
+            // The loader is built with it.
+            let initrd = (!has("--initrd") || own[0] == "seal").then_some(Self::Rootfs);
             return [kernel, initrd, Some(Self::Redoubt)].into_iter().flatten().collect();
         }
         let is_replaced = |part: &Self| match part {
