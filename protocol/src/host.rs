@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::message::{printable, receive, receive_reply, send_first};
+use crate::message::{printable, receive, receive_reply, send, send_first};
 
 /// The name of the virtio-serial port that is the link between the launcher and the host's agent.
 pub const PORT_NAME: &str = "redoubt.link";
@@ -90,6 +90,7 @@ pub enum Request {
     Run,
     StartWith { spec: GuestSpec, cpu: CpuSpec, kernel_size: u64, initrd_size: u64 },
     StartSealed { spec: SealedSpec, plan_size: u64 },
+    Tpm,
 }
 
 /// News of a guest, on the stream that started it.
@@ -207,6 +208,17 @@ pub fn unpack(stream: &mut (impl Read + Write), archive: &[u8]) -> io::Result<()
 /// Makes `stream` ready for [`crate::command::start`], to run a command on the host.
 pub fn run(stream: &mut (impl Read + Write)) -> io::Result<()> {
     call(stream, &Request::Run)
+}
+
+/// Makes `stream` ready for [`ask_tpm`]. Its end frees all that the TPM has loaded for it.
+pub fn tpm(stream: &mut (impl Read + Write)) -> io::Result<()> {
+    call(stream, &Request::Tpm)
+}
+
+/// Sends the host's TPM one command, on the stream of [`tpm`], and returns its response.
+pub fn ask_tpm(stream: &mut (impl Read + Write), command: &[u8]) -> io::Result<Vec<u8>> {
+    send(stream, &command)?;
+    receive_reply(stream)
 }
 
 fn call<T: DeserializeOwned>(stream: &mut (impl Read + Write), request: &Request) -> io::Result<T> {

@@ -18,6 +18,7 @@ use crate::disks::Disks;
 use crate::guest::Guest;
 use crate::launch::Launch;
 use crate::memory::{self, Budget};
+use crate::tpm;
 use crate::upload::{self, GuestFolder};
 
 pub struct Host {
@@ -87,6 +88,11 @@ impl Host {
                 agree(stream)?;
                 upload::unpack(stream, size)?;
                 agree(stream)?;
+            }
+            Request::Tpm => {
+                let device = tpm::open()?;
+                agree(stream)?;
+                tpm::serve(device, stream)?;
             }
             Request::Run => {
                 agree(stream)?;

@@ -134,6 +134,14 @@ impl Machine {
         Ok(Agent::of_host(self.request(host::run)?.0)?)
     }
 
+    /// Connects to the host's TPM. The result sends one command, and returns the response.
+    pub fn tpm(&self) -> Result<impl FnMut(&[u8]) -> io::Result<Vec<u8>> + use<>> {
+        let (mut stream, ()) = self.request(host::tpm)?;
+        Ok(move |command: &[u8]| {
+            within(HOST_PATIENCE, &mut stream, |stream| host::ask_tpm(stream, command))
+        })
+    }
+
     /// Copies files to the host. They stay until the machine powers off.
     pub fn add(&self, additions: &[Addition], images: &Images) -> Result<()> {
         if additions.is_empty() {
