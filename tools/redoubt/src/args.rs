@@ -7,14 +7,22 @@ use clap::{
     Args, Parser, Subcommand, ValueHint,
     builder::{OsStringValueParser, TypedValueParser},
 };
-use redoubt_identity::{Owner, Vendor};
+use redoubt_identity::{Hex, Owner, Vendor, VendorKey};
 use redoubt_launcher::{
     Addition, CpuFeatures, Forward, GuestOptions, GuestRecord, HashAlgorithm, Images, LogStore,
     MachineFolder, MachineOptions, PreparedGuest, Probes, Size,
 };
 use redoubt_layout::SealedPlan;
 
-use crate::{demo::Demo, image::ImageArgs, inspect::Inspect, seal::Seal, verify::Verify};
+use crate::{
+    authorize::Authorize,
+    demo::Demo,
+    image::ImageArgs,
+    inspect::Inspect,
+    keyserver::{Keyserver, LaunchArgs},
+    seal::Seal,
+    verify::Verify,
+};
 
 const STATUSES: &str = "\
 Exit status: the command's own; 124 after a time-out; 125 if Redoubt fails or refuses;
@@ -90,6 +98,25 @@ pub enum Verb {
     Seal(Seal),
     /// Show what a sealed image holds, and which machines it is for
     Inspect(Inspect),
+    /// Let a sealed image open on a machine, or end that
+    Authorize(Authorize),
+    /// Change a machine's TPM seed, so that no lockbox made for it so far opens again
+    Retire {
+        #[command(flatten)]
+        machine: MachineChoice,
+        #[command(flatten)]
+        _identity: IdentityArgs,
+    },
+    /// Run a key server, which makes lockboxes just before launch. With a verb, ask one
+    Keyserver(Keyserver),
+    /// Print the vendor's signed list of firmware keys, for a key server
+    FirmwareKeys {
+        /// The SHA-256 of each public key to list [default: the vendor's own]
+        #[arg(value_name = "HEX")]
+        keys: Vec<Hex<32>>,
+        #[command(flatten)]
+        identity: IdentityArgs,
+    },
     /// Check an attestation token, and print its claims
     #[command(after_help = "Exit status: 0 if every check passes, and otherwise 125.")]
     Verify(Verify),
@@ -100,7 +127,7 @@ pub enum Verb {
         #[command(flatten)]
         identity: IdentityArgs,
     },
-    /// Make or repair a machine
+    /// Make, export or repair a machine
     #[command(subcommand)]
     Machine(MachineVerb),
     /// Show what Redoubt can do. With no name, list the demos
@@ -137,6 +164,14 @@ pub enum MachineVerb {
         /// Describe the machine in JSON
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        identity: IdentityArgs,
+    },
+    /// Print a machine's public enrolment data, from which its lockboxes are made
+    Export {
+        /// The machine's folder [default: $XDG_DATA_HOME/redoubt/machine]
+        #[arg(value_name = "DIR")]
+        folder: Option<PathBuf>,
         #[command(flatten)]
         identity: IdentityArgs,
     },
@@ -198,6 +233,8 @@ pub struct BootArgs {
     #[command(flatten)]
     pub sealed: ImageArgs,
     #[command(flatten)]
+    pub launch: LaunchArgs,
+    #[command(flatten)]
     hardware: HardwareArgs,
     #[command(flatten)]
     pub identity: IdentityArgs,
@@ -235,6 +272,14 @@ pub struct IdentityArgs {
 impl IdentityArgs {
     pub fn vendor(&self) -> Result<Vendor> {
         Vendor::open(self.vendor.as_deref())
+    }
+
+    pub fn vendor_key(&self) -> Result<VendorKey> {
+        VendorKey::open(self.vendor.as_deref())
+    }
+
+    pub fn vendor_path(&self) -> Option<PathBuf> {
+        self.vendor.clone()
     }
 
     pub fn owner(&self) -> Result<Owner> {

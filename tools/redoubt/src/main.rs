@@ -1,6 +1,7 @@
 //! `redoubt`: runs Linux guests in Arm CCA realms, on an emulated machine.
 
 mod args;
+mod authorize;
 mod background;
 mod cache;
 mod completions;
@@ -8,6 +9,7 @@ mod demo;
 mod doctor;
 mod image;
 mod inspect;
+mod keyserver;
 mod logs;
 mod machine;
 mod measure;
@@ -61,6 +63,12 @@ fn main() {
         }
         Verb::Seal(args) => scope::enter(None, move |_| seal::seal(&args)),
         Verb::Inspect(args) => scope::enter(None, move |_| inspect::inspect(&args)),
+        Verb::Authorize(args) => scope::enter(None, move |_| authorize::authorize(&args)),
+        Verb::Retire { machine, .. } => scope::enter(None, move |_| authorize::retire(&machine)),
+        Verb::Keyserver(args) => keyserver::enter(args),
+        Verb::FirmwareKeys { keys, identity } => {
+            scope::enter(None, move |_| machine::firmware_keys(&keys, &identity))
+        }
         Verb::Verify(args) => scope::enter(None, move |_| verify::verify(&args)),
         Verb::Anchors { machine, identity } => {
             scope::enter(None, move |_| machine::anchors(&machine, &identity))

@@ -22,11 +22,12 @@ const HEADINGS: [&str; 6] = ["NAME", "KIND", "CPUS", "MEMORY", "UP", "PORTS"];
 pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
     let guest = keeper.release_after(scope, || {
         let images = Images::get()?;
-        let prepared = args.boot.prepare(&images)?;
+        let mut prepared = args.boot.prepare(&images)?;
         let owner = args.boot.identity.owner()?;
         let (task, has_agent) = (Task::choose(&prepared, &owner, &[])?, prepared.has_agent());
         let (folder, options) = (args.machine.path()?, args.boot.machine_options());
         let machine = run::get_machine(scope, Some(&folder), &options, prepared.needs(), &images)?;
+        args.boot.launch.fetch_lockbox(&mut prepared, &machine, &owner)?;
         let guest = run::start_guest(scope, prepared, &machine, &args.name, &owner, None)?;
         session::warn_if_unattested(match has_agent {
             true => task.begin(&guest)?,

@@ -59,7 +59,7 @@ fn run_on_host(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
 }
 
 fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
-    let prepared = args.boot.prepare(images)?;
+    let mut prepared = args.boot.prepare(images)?;
     let has_agent = prepared.has_agent();
     ensure!(
         has_agent || args.command.is_empty(),
@@ -69,6 +69,7 @@ fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
     let task = Task::choose(&prepared, &owner, &args.command)?;
     let options = args.boot.machine_options();
     let machine = get_machine(scope, args.machine.as_deref(), &options, prepared.needs(), images)?;
+    args.boot.launch.fetch_lockbox(&mut prepared, &machine, &owner)?;
     let name = format!("run-{}", process::id());
 
     if has_agent {

@@ -69,8 +69,7 @@ impl Machine {
     }
 
     fn storage_key(&self, secret: &FirmwareSecret) -> Result<Vec<u8>> {
-        let template = StorageKey { x: *secret.derive(Purpose::StorageKey, &[]), y: [0; 32] };
-        let template = zeroize::Zeroizing::new(template.public_area());
+        let template = StorageKey::template(secret);
         let password = secret.derive(Purpose::TpmAuthorization, &tpm::OWNER.to_be_bytes());
         let (key, _) = tpm::with_copy(&self.tpm_state()?, |tpm| {
             // The hierarchy has no password until the first boot.
