@@ -77,7 +77,7 @@ fn pass(name: &str, change: impl FnOnce(&mut Hardware)) -> String {
 /// Runs the test at this `path` of the catalog, on the machine that its module needs.
 fn run(path: &str, cpus: u32) {
     let name = path.trim_start_matches("abi::");
-    let printed = if name.starts_with("tpm_bus::") {
+    let printed = if name.starts_with("tpm_bus::") || name.starts_with("esm::") {
         tpm::pass(name, cpus)
     } else {
         pass(name, |hardware| hardware.cpus = cpus)

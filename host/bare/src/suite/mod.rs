@@ -6,6 +6,7 @@ mod busy_realm;
 mod debug;
 mod dma;
 mod el3;
+mod esm;
 mod exits;
 mod features;
 mod folding;

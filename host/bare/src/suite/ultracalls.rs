@@ -51,3 +51,10 @@ pub fn sealing_key_failure_conditions() {
         assert_eq!((reply.status, reply.results), (expected, [0; 4]), "{condition}");
     }
 }
+
+pub fn esm_opens_nothing_without_a_root_of_trust() {
+    let mut realm = Realm::new();
+    realm.add_data(FREE, memory::pages(1), DataFlags::empty());
+    let reply = realm.boot().call(|| realm::Client::esm(&Smc, FREE, FREE, 0));
+    assert_eq!(reply.status, ultra::ERROR_NO_ROOT_OF_TRUST);
+}

@@ -73,8 +73,13 @@ impl Host {
 
     /// A new realm with this VMID, which has tables for its first 2 MiB.
     pub fn realm(&self, vmid: u16) -> Pa {
+        self.realm_with(&realm_params(self.delegated(), vmid))
+    }
+
+    /// The same, with these parameters.
+    pub fn realm_with(&self, params: &RealmParams) -> Pa {
         let rd = self.delegated();
-        self.realm_create(rd, self.holding(&realm_params(self.delegated(), vmid))).ok().unwrap();
+        self.realm_create(rd, self.holding(params)).ok().unwrap();
         for level in [2, 3] {
             self.rtt_create(rd, self.delegated(), Ipa(0), level).ok().unwrap();
         }

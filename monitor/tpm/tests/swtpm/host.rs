@@ -1,26 +1,12 @@
 //! The host: what it carries for the monitor, and what it can ask of the TPM by itself.
 
-use redoubt_abi::esm::{Failure, Lockbox, Policy, Seed, StorageKey};
+use redoubt_abi::esm::{Failure, Lockbox, Seed};
 use redoubt_tpm::Opening;
 
-use crate::machine::{Machine, command, sized};
+use crate::machine::Machine;
+use crate::message::{start_unsalted_policy_session, unseal};
 
 pub const SEED: Seed = *b"the seed of an image, 32 bytes..";
-
-/// The places of the monitor's commands, for a lockbox with one PCR value.
-pub mod step {
-    pub const START_POLICY_SESSION: usize = 1;
-    pub const IMPORT: usize = 2;
-    pub const LOAD: usize = 3;
-    pub const POLICY_PCR: usize = 4;
-    pub const POLICY_SECRET: usize = 5;
-    pub const UNSEAL: usize = 6;
-}
-
-/// A success with nothing in it.
-pub const SUCCESS: [u8; 10] = [0x80, 1, 0, 0, 0, 10, 0, 0, 0, 0];
-const PASSWORD_SESSION: u32 = 0x4000_0009;
-pub const NULL: u32 = 0x4000_0007;
 
 /// A machine, and a lockbox that opens on it.
 pub fn authorized() -> (Machine, Lockbox) {
@@ -29,28 +15,8 @@ pub fn authorized() -> (Machine, Lockbox) {
     (machine, lockbox)
 }
 
-pub fn code(response: &[u8]) -> u32 {
-    u32::from_be_bytes(response[6..10].try_into().unwrap())
-}
-
-/// The handle in a response that tells of success.
-#[track_caller]
-pub fn handle(response: &[u8]) -> u32 {
-    assert_eq!(code(response), 0);
-    u32::from_be_bytes(response[10..14].try_into().unwrap())
-}
-
 pub fn contains(haystack: &[u8], needle: &[u8]) -> bool {
     haystack.windows(needle.len()).any(|window| window == needle)
-}
-
-/// An entry for a session without a key: a password, or an unsalted policy session.
-pub fn session(handle: u32, password: &[u8]) -> Vec<u8> {
-    [&handle.to_be_bytes()[..], &[0, 0, 1], &sized(password)].concat()
-}
-
-pub fn password(password: &[u8]) -> Vec<u8> {
-    session(PASSWORD_SESSION, password)
 }
 
 impl Machine {
@@ -82,22 +48,13 @@ impl Machine {
         (result, traffic)
     }
 
-    /// The response that starts a policy session of the host's own, without a salt.
+    /// The response that starts a policy session of the host's own.
     pub fn start_own_session(&self) -> Vec<u8> {
-        let parameters = [&*sized(&[9; 32]), &[0, 0, 1, 0, 0x10, 0, 0x0b]].concat();
-        self.chip.ask(&command(0x176, &[NULL, NULL], &[], &parameters))
+        self.chip.ask(&start_unsalted_policy_session())
     }
 
-    /// Meets as much of a lockbox's policy in the host's `session` as `key_password` allows.
-    pub fn meet_policy(&self, session: u32, key_password: &[u8]) {
-        let any_value = [&[0, 0], &Policy::PCR_SELECTION[..]].concat();
-        assert_eq!(code(&self.chip.ask(&command(0x17f, &[session], &[], &any_value))), 0);
-        let handles = [StorageKey::HANDLE, session];
-        self.chip.ask(&command(0x151, &handles, &password(key_password), &[0; 10]));
-    }
-
-    /// Whether the TPM shows the host the seed in `object`, for this entry of a `session`.
-    pub fn unseals(&self, object: u32, session: &[u8]) -> bool {
-        contains(&self.chip.ask(&command(0x15e, &[object], session, &[])), &SEED)
+    /// Whether the TPM shows the seed in `object` to a host that knows no key of `session`.
+    pub fn unseals(&self, object: u32, session: u32) -> bool {
+        contains(&self.chip.ask(&unseal(object, session)), &SEED)
     }
 }

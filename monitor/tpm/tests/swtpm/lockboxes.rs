@@ -3,8 +3,10 @@
 use redoubt_abi::esm::{Failure, Lockbox, MAX_PCR_VALUES};
 use zerocopy::{FromZeros, IntoBytes};
 
-use crate::host::{NULL, SEED, authorized, code, contains, handle, password, session, step};
-use crate::machine::{Machine, command};
+use crate::host::{SEED, authorized, contains};
+use crate::machine::Machine;
+use crate::message::{NULL, POLICY_FAIL, code, command, handle, password, session, step};
+use crate::message::{policy_pcr, policy_secret};
 
 #[test]
 fn a_lockbox_opens_with_seven_commands_or_with_eight_if_it_accepts_several_values() {
@@ -66,13 +68,15 @@ fn the_host_with_the_same_tpm_and_pcr_6_neither_unseals_nor_duplicates_a_loaded_
     let object = handle(&machine.open(&lockbox).1[step::LOAD][1]);
     let attempt = |key_password: &[u8]| {
         let own = handle(&machine.start_own_session());
-        machine.meet_policy(own, key_password);
+        assert_eq!(code(&machine.chip.ask(&policy_pcr(own))), 0);
+        machine.chip.ask(&policy_secret(own, key_password));
         let in_the_clear = [0, 0, 0, 0x10];
         let duplicate = command(0x14b, &[object, NULL], &session(own, &[]), &in_the_clear);
-        assert_eq!(code(&machine.chip.ask(&duplicate)), 0x99d, "the policy fails");
-        machine.unseals(object, &session(own, &[]))
+        assert_eq!(code(&machine.chip.ask(&duplicate)), POLICY_FAIL);
+        machine.unseals(object, own)
     };
-    assert!(!machine.unseals(object, &password(&[])));
+    let without_a_policy = command(0x15e, &[object], &password(&[]), &[]);
+    assert_ne!(code(&machine.chip.ask(&without_a_policy)), 0);
     assert!(!attempt(&[]));
     assert!(attempt(&machine.access.password), "the control: the password is all that it lacks");
 }

@@ -12,7 +12,8 @@ use redoubt_abi::keys::FirmwareSecret;
 use redoubt_tpm::{make_storage_key, take_hierarchies};
 use sha2::Sha256;
 
-use crate::chip::Chip;
+use super::chip::Chip;
+use super::message::{command, sized};
 
 const ECDH_KEY_GEN: u32 = 0x163;
 const FLUSH_CONTEXT: u32 = 0x165;
@@ -77,22 +78,6 @@ impl Machine {
         let integrity = hmac(&derive(b"INTEGRITY\0", &[], 256), &[&sensitive[..], &name].concat());
         Lockbox::new(&policy, &public, &[sized(&integrity), sensitive].concat(), point).unwrap()
     }
-}
-
-/// A `TPM2B`.
-pub fn sized(bytes: &[u8]) -> Vec<u8> {
-    [&(bytes.len() as u16).to_be_bytes(), bytes].concat()
-}
-
-/// `session` is empty if the command has none.
-pub fn command(code: u32, handles: &[u32], session: &[u8], parameters: &[u8]) -> Vec<u8> {
-    let mut body: Vec<u8> = handles.iter().flat_map(|handle| handle.to_be_bytes()).collect();
-    if !session.is_empty() {
-        body.extend([&(session.len() as u32).to_be_bytes(), session].concat());
-    }
-    body.extend(parameters);
-    let (tag, size) = ([0x80, if session.is_empty() { 1 } else { 2 }], 10 + body.len() as u32);
-    [&tag[..], &size.to_be_bytes(), &code.to_be_bytes(), &body].concat()
 }
 
 fn hmac(key: &[u8], message: &[u8]) -> Digest {

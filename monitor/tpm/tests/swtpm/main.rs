@@ -7,4 +7,5 @@ mod lockboxes;
 mod machine;
 mod man_in_the_middle;
 mod measuring;
+mod message;
 mod storage_key;

@@ -3,8 +3,9 @@
 use redoubt_abi::esm::Failure::{self, TpmRefused, TpmSilent, TpmTampered};
 use redoubt_abi::esm::{Lockbox, Seed};
 
-use crate::host::{SEED, SUCCESS, authorized, code, handle, session, step};
+use crate::host::{SEED, authorized};
 use crate::machine::Machine;
+use crate::message::{SUCCESS, code, handle, step};
 
 /// Opens `lockbox` through a host that is honest but for what `answer` does at step `at`.
 fn open_but(
@@ -145,7 +146,7 @@ fn the_host_gains_nothing_by_putting_its_own_session_behind_the_monitors_handle(
     });
     assert_eq!((result, code(&responses[step::POLICY_SECRET])), (Err(TpmTampered), NONCE_IS_WRONG));
     let [own, object] = [step::START_POLICY_SESSION, step::LOAD].map(|at| handle(&responses[at]));
-    assert!(!machine.unseals(object, &session(own, &[])));
+    assert!(!machine.unseals(object, own));
 }
 
 #[test]
@@ -156,7 +157,7 @@ fn the_host_cannot_use_the_monitors_session_once_that_has_met_the_policy() {
         if step == step::UNSEAL {
             let [monitors, object] =
                 [step::START_POLICY_SESSION, step::LOAD].map(|at| handle(&responses[at]));
-            assert!(!machine.unseals(object, &session(monitors, &[])));
+            assert!(!machine.unseals(object, monitors));
         }
         responses.push(machine.chip.ask(command));
         responses[step].clone()
