@@ -26,8 +26,11 @@ pub struct Inspect {
 
 pub fn inspect(args: &Inspect) -> Result<u8> {
     let image = Image::read(&args.image)?;
-    let report = if args.json { format!("{:#}", as_json(&image)?) } else { as_text(&image)? };
-    stdio::print(report).map(|()| 0)
+    match args.json {
+        true => stdio::print_json(as_json(&image)?)?,
+        false => stdio::print(as_text(&image)?)?,
+    }
+    Ok(0)
 }
 
 fn as_json(image: &Image) -> Result<Value> {
@@ -36,7 +39,7 @@ fn as_json(image: &Image) -> Result<Value> {
         json!({
             "name": role.to_string(),
             "address": plan.address(role),
-            "size": plan.content(role).len(),
+            "bytes": plan.content(role).len(),
             "measured": plan.is_measured(role),
             "encrypted": is_encrypted(image, role),
         })
@@ -53,7 +56,7 @@ fn as_json(image: &Image) -> Result<Value> {
         "measurement": hex::encode(plan.rim().digest()),
         "hash": hash_name(plan.hash()),
         "cpus": plan.cpus(),
-        "memory": plan.memory(),
+        "memory_bytes": plan.memory(),
         "sve": plan.features().sve,
         "pmu": plan.features().pmu,
         "disks": plan.devices().disks,

@@ -2,6 +2,7 @@
 
 mod attestation;
 mod isolation;
+mod lockbox;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -15,6 +16,8 @@ pub enum Demo {
     Isolation,
     /// A realm proves what it runs, and a replayed, a changed and a forged proof are refused
     Attestation,
+    /// A sealed image opens on the machine that its owner authorized, and on no other
+    Lockbox,
 }
 
 /// Runs `demo`, or lists them all.
@@ -22,6 +25,7 @@ pub fn run(scope: &Scope, demo: Option<Demo>) -> Result<u8> {
     match demo {
         Some(Demo::Isolation) => isolation::run(scope)?,
         Some(Demo::Attestation) => attestation::run(scope)?,
+        Some(Demo::Lockbox) => lockbox::run(scope)?,
         None => {
             for (name, summary) in all() {
                 stdio::print(format_args!("{name:14}{summary}"))?;
