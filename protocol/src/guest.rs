@@ -27,3 +27,18 @@ pub enum Transport {
     /// The rest of this UART, because the kernel has no vsock.
     Uart,
 }
+
+/// The folders on which the agent mounts the kernel's file systems. They hide what was there.
+pub const KERNEL_FOLDERS: [&str; 3] = ["/dev", "/proc", "/sys"];
+
+/// The folder of the initramfs that commands see in any root.
+pub const OWN_FOLDER: &str = "/run/redoubt";
+
+/// If the initramfs has this folder, commands run in it. Over a root disk it is the upper layer.
+pub const NEW_ROOT: &str = "/run/redoubt/root";
+
+/// Where BusyBox and `redoubt-guest` are in such a root. It comes last in `PATH`.
+pub const OWN_PROGRAMS: &str = "/run/redoubt/bin";
+
+/// The variables that such a root gives its commands: `NAME=VALUE`, with NULs between them.
+pub const ENVIRONMENT: &str = "/run/redoubt/environment";

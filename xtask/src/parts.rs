@@ -49,6 +49,10 @@ pub enum Part {
     DebianKernel,
     /// A firmware update, for the tests.
     UpdatedMonitor,
+    /// Debian's Python and `cryptsetup`, each as a root file system, for the tests.
+    DebianRoots,
+    /// Rust's library for arm64 Linux if the toolchain lacks it, for the tests.
+    Sysroot,
     /// The emulator without our patches, to compare with.
     UnpatchedQemu,
 }
@@ -66,6 +70,8 @@ const NAMES: &[(&str, Part)] = &[
     ("workloads", Part::Workloads),
     ("debian-kernel", Part::DebianKernel),
     ("updated-monitor", Part::UpdatedMonitor),
+    ("debian-roots", Part::DebianRoots),
+    ("sysroot", Part::Sysroot),
     ("unpatched-qemu", Part::UnpatchedQemu),
 ];
 
@@ -97,7 +103,7 @@ impl Part {
         if own == ["images"] {
             return [Self::MACHINE, Self::OPTIONAL].concat();
         }
-        let boots = matches!(own[..], ["run" | "start", ..] | ["demo", _, ..]);
+        let boots = matches!(own[..], ["run" | "runner" | "start", ..] | ["demo", _, ..]);
         let boots = boots && own != ["demo", "--json"];
         let measures = matches!(own[..], ["measure" | "seal", ..]);
         let makes_machine = matches!(own[..], ["anchors", ..] | ["machine", _, ..]);
@@ -140,6 +146,13 @@ impl Part {
                 files::link(&linux::debian_kernel(checkout)?, &image("debian-kernel"))
             }
             Self::Workloads => files::link(&workloads::get(&checkout.cache)?, &image("workloads")),
+            Self::DebianRoots => workloads::ROOTS
+                .iter()
+                .try_for_each(|root| files::link(&root.fetch(&checkout.cache)?, &image(root.name))),
+            Self::Sysroot => match rust::LINUX.sysroot(checkout)? {
+                Some(sysroot) => files::link(&sysroot, &image("sysroot")),
+                None => files::remove(&image("sysroot")),
+            },
             Self::Monitor => monitor(checkout),
             Self::TracedMonitor => traced::build(checkout),
             Self::Reference => reference::build(checkout),

@@ -84,10 +84,14 @@ pub fn native_workspace(checkout: &Checkout, verb: &str) -> Command {
 }
 
 impl Target {
+    /// The sysroot that has its standard library, unless the toolchain has that.
+    pub fn sysroot(&self, checkout: &Checkout) -> Result<Option<PathBuf>> {
+        sysroot::for_target(&checkout.cache, self.triple, self.library)
+    }
+
     /// `cargo VERB` on these packages, for this target.
     pub fn cargo(&self, checkout: &Checkout, verb: &str, packages: &[&str]) -> Result<Command> {
-        let sysroot = sysroot::for_target(&checkout.cache, self.triple, self.library)?;
-        let sysroot = sysroot.map(|path| path.display().to_string());
+        let sysroot = self.sysroot(checkout)?.map(|path| path.display().to_string());
         let mut flags: Vec<&str> = sysroot.iter().flat_map(|path| ["--sysroot", path]).collect();
         flags.extend(self.flags);
         let mut command = native(checkout, verb);

@@ -43,8 +43,12 @@ const SUITES: &[Suite] = &[
     Suite {
         name: "machine",
         home: Home::Program,
-        needs: &[Part::MACHINE, &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor]],
-        slow_needs: &[],
+        needs: &[
+            Part::MACHINE,
+            &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor],
+            &[Part::Sysroot],
+        ],
+        slow_needs: &[&[Part::DebianRoots]],
     },
     Suite { name: "unit", home: Home::Rest, needs: &[], slow_needs: &[] },
     Suite {

@@ -1,4 +1,4 @@
-//! The programs that the benchmarks run in guests: Debian's own, with the libraries that they load.
+//! The programs that benchmarks and tests run in guests: Debian's own, with their libraries.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -22,6 +22,20 @@ const PACKAGES: debian::Package = debian::Package {
         "xz-utils",
     ]),
 };
+
+/// Whole packages with all that they depend on, which the tests use as root file systems.
+pub const ROOTS: [debian::Package; 2] = [
+    debian::Package {
+        name: "python",
+        kind: debian::Kind::WithDependencies(&["python3"]),
+        ..PACKAGES
+    },
+    debian::Package {
+        name: "cryptsetup",
+        kind: debian::Kind::WithDependencies(&["cryptsetup-bin"]),
+        ..PACKAGES
+    },
+];
 
 /// Each set is a folder to add to a guest's root. They are apart because fio's libraries are large.
 const SETS: &[(&str, &[&str])] = &[

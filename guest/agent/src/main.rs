@@ -6,6 +6,7 @@ mod approval;
 mod driver;
 mod identity;
 mod link;
+mod root;
 mod seal;
 mod sealed;
 mod token;
@@ -39,6 +40,7 @@ fn main() -> ExitCode {
 }
 
 fn serve() -> Result<Infallible> {
+    root::enter()?;
     let agent = Arc::new(Agent::establish()?);
     // A user's kernel may have no driver for the card, and commands run all the same.
     if let Err(error) = network::configure("eth0", GUEST_ADDRESS) {

@@ -5,4 +5,7 @@ pub mod command;
 mod mounts;
 pub mod network;
 pub mod process;
+mod root;
 pub mod system;
+
+pub use self::root::switch_root;

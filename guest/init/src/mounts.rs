@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use nix::mount::{MsFlags, mount, umount};
+use redoubt_protocol::guest::OWN_FOLDER;
 
-const NONE: Option<&str> = None;
-const TMP: &str = "/tmp";
+pub const NONE: Option<&str> = None;
+pub const TMP: &str = "/tmp";
 
 /// The type and the place of each file system that is always mounted, in order.
 const REQUIRED: [(&str, &str); 5] = [
@@ -55,7 +56,7 @@ fn mount_new(kind: &str, target: &str) -> Result<()> {
 }
 
 /// A new file system would hide the files that the user added under `/tmp`.
-fn mount_tmp() -> Result<()> {
+pub fn mount_tmp() -> Result<()> {
     if !fs::read_dir(TMP).is_ok_and(|mut entries| entries.next().is_some()) {
         return mount_new("tmpfs", TMP);
     }
@@ -77,7 +78,7 @@ pub fn unmount_added() {
 }
 
 fn added_mounts(table: &[u8]) -> Vec<PathBuf> {
-    let mut standard = vec!["/", TMP];
+    let mut standard = vec!["/", TMP, OWN_FOLDER];
     standard.extend(REQUIRED.iter().chain(&OPTIONAL).map(|(_, target)| target));
     let mut added = Vec::new();
     let lines = table.split(|&byte| byte == b'\n');

@@ -16,6 +16,8 @@ mod kernels;
 mod measured_boot;
 mod payloads;
 mod refusals;
+mod rootfs;
+mod runner;
 mod sandbox;
 mod sealed;
 mod sealing;

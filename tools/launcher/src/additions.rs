@@ -1,28 +1,21 @@
 //! The user's files, packed to be unpacked over a root file system.
 
 use std::{
-    collections::BTreeMap,
     ffi::OsStr,
-    fs::{self, File, Metadata},
-    io::Read,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    os::unix::ffi::OsStrExt,
     path::{Component, Path, PathBuf},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use redoubt_protocol::guest::KERNEL_FOLDERS;
 use rustix::fs::FileType;
 
 use crate::{
     Size,
     cpio::{self, Archive},
+    tree::{Escapes::StayInRoot, Node, Packed, Tree},
+    walk::walk,
 };
-
-/// File systems that are mounted over whatever the archive puts there.
-const MOUNTED: [&str; 3] = ["dev", "proc", "sys"];
-const DEEPEST: usize = 256;
-const PAGE_SIZE: u64 = 4096;
-/// About what Linux spends on a file beside its pages.
-const ENTRY_COST: u64 = 1024;
 
 /// A file or folder to copy in.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -54,102 +47,66 @@ impl Addition {
 /// Packs `additions` to be unpacked over the archive `base`, where they may take `limit` of memory.
 ///
 /// The result depends on names, contents and permissions alone.
-pub(crate) fn pack(additions: &[Addition], base: &[u8], limit: Size) -> Result<Vec<u8>> {
-    let mut tree = BTreeMap::from([(PathBuf::new(), FileType::Directory)]);
+pub(crate) fn pack(additions: &[Addition], base: &[u8], limit: Size) -> Result<Packed> {
+    let mut tree = Tree::new(limit);
     for entry in cpio::entries(base) {
-        if let Ok(path) = from_root(entry.path) {
-            tree.insert(path, FileType::from_raw_mode(entry.mode));
-        }
+        let is_link = FileType::from_raw_mode(entry.mode).is_symlink();
+        let node = Node::present(entry.mode, is_link.then(|| OsStr::from_bytes(entry.data).into()));
+        // A user's own initrd may have entries that Linux will skip too.
+        let _ = from_root(entry.path).and_then(|path| tree.put(&path, node));
     }
-    let mut packer = Packer { archive: Archive::new(), tree, footprint: 0, limit };
-    for addition in additions {
-        packer
-            .add(addition)
-            .with_context(|| format!("cannot add {}", addition.source.display()))?;
-    }
-    Ok(packer.archive.finish())
+    add_all(&mut tree, additions)?;
+    tree.pack(Archive::new(), Path::new(""), false)
 }
 
-struct Packer {
-    archive: Archive,
-    /// What the root file system holds so far. Linux skips an entry that has no parent, and
-    /// replaces a link or changes a folder's mode if the archive names it again.
-    tree: BTreeMap<PathBuf, FileType>,
-    footprint: u64,
-    limit: Size,
+pub(crate) fn add_all(tree: &mut Tree, additions: &[Addition]) -> Result<()> {
+    additions.iter().try_for_each(|addition| {
+        add(tree, addition).with_context(|| format!("cannot add {}", addition.source.display()))
+    })
 }
 
-impl Packer {
-    fn add(&mut self, Addition { source, destination }: &Addition) -> Result<()> {
-        let metadata = fs::metadata(source)?;
-        let mut target = from_root(destination)?;
-        if destination.as_os_str().as_bytes().ends_with(b"/")
-            || !metadata.is_dir() && self.tree.get(&target) == Some(&FileType::Directory)
-        {
-            match source.file_name() {
-                Some(name) => target.push(name),
-                None => target.push(source.canonicalize()?.file_name().context("it has no name")?),
-            }
+fn add(tree: &mut Tree, Addition { source, destination }: &Addition) -> Result<()> {
+    let mut target = from_root(destination)?;
+    let is_folder = |tree: &Tree, place: &Path| tree.get(place).is_some_and(Node::is_folder);
+    if destination.as_os_str().as_bytes().ends_with(b"/")
+        || !source.metadata()?.is_dir() && is_folder(tree, &tree.resolve(&target, StayInRoot)?)
+    {
+        match source.file_name() {
+            Some(name) => target.push(name),
+            None => target.push(source.canonicalize()?.file_name().context("it has no name")?),
         }
-        let parents: Vec<_> = target.ancestors().skip(1).collect();
-        for parent in parents.into_iter().rev() {
-            self.folder(parent, 0o755)?;
-        }
-        self.copy(source, &metadata, &target)
     }
-
-    fn copy(&mut self, source: &Path, metadata: &Metadata, target: &Path) -> Result<()> {
-        ensure!(target.iter().count() <= DEEPEST, "folders nest more than {DEEPEST} deep");
-        let unreadable = || format!("cannot read {}", source.display());
-        if metadata.is_dir() {
-            self.folder(target, metadata.mode())?;
-            let children = fs::read_dir(source).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-            let mut children = children.with_context(unreadable)?;
-            children.sort_by_key(fs::DirEntry::file_name);
-            children.iter().try_for_each(|child| {
-                let metadata = child.metadata().with_context(unreadable)?;
-                self.copy(&child.path(), &metadata, &target.join(child.file_name()))
-            })
-        } else if metadata.is_symlink() {
-            self.record(target, FileType::Symlink, 0)?;
-            self.archive.symlink(target, fs::read_link(source).with_context(unreadable)?)
-        } else if metadata.is_file() {
-            self.record(target, FileType::RegularFile, metadata.len())?;
-            let mut content = Vec::new();
-            File::open(source)
-                .and_then(|file| file.take(self.limit.bytes()).read_to_end(&mut content))
-                .with_context(unreadable)?;
-            self.archive.file(target, metadata.mode(), &content)
+    walk(source, |found| {
+        // A folder merges with the one that a link leads to, and anything else replaces the link.
+        let (path, wants_folder) = (target.join(found.path), found.metadata.is_dir());
+        let place = if wants_folder {
+            tree.resolve(&path, StayInRoot)?
         } else {
-            bail!("{} is not a file, a folder or a symbolic link", source.display())
-        }
-    }
-
-    fn folder(&mut self, target: &Path, mode: u32) -> Result<()> {
-        match self.tree.get(target) {
-            Some(FileType::Directory | FileType::Symlink) => Ok(()),
-            Some(_) => bail!("/{} is there already, and is not a folder", target.display()),
-            None => {
-                self.record(target, FileType::Directory, 0)?;
-                self.archive.directory(target, mode)
+            tree.place(&path, StayInRoot)?
+        };
+        let top = place.iter().next().unwrap_or_default().display();
+        ensure!(!is_hidden(&place), "the file system on /{top} would hide it");
+        match (wants_folder, tree.get(&place).map(Node::is_folder)) {
+            (true, Some(true)) => return Ok(true),
+            (true, Some(false)) => {
+                bail!("/{} is there already, and is not a folder", place.display())
             }
+            (false, Some(true)) => bail!("/{} is a folder", place.display()),
+            _ => {}
         }
-    }
+        let node = tree.read(found)?;
+        tree.put(&place, node).map(|()| true)
+    })
+}
 
-    fn record(&mut self, target: &Path, kind: FileType, size: u64) -> Result<()> {
-        if let Some(mounted) = MOUNTED.iter().find(|mounted| target.starts_with(mounted)) {
-            bail!("the file system on /{mounted} would hide it");
-        }
-        let before = self.tree.insert(target.to_owned(), kind);
-        ensure!(before != Some(FileType::Directory), "/{} is a folder", target.display());
-        self.footprint += ENTRY_COST + size.next_multiple_of(PAGE_SIZE);
-        ensure!(
-            self.footprint <= self.limit.bytes(),
-            "with this much memory, the added files may take {} at most",
-            self.limit
-        );
-        Ok(())
-    }
+/// Whether a file system will be mounted over this place.
+pub(crate) fn is_hidden(place: &Path) -> bool {
+    KERNEL_FOLDERS.iter().any(|folder| place.starts_with(inside_root(folder)))
+}
+
+/// One of the guest's own absolute paths, as an archive names it.
+pub(crate) fn inside_root(path: &str) -> &Path {
+    Path::new(path.trim_start_matches('/'))
 }
 
 /// `path` relative to the root, which is also where commands start.
@@ -161,7 +118,7 @@ fn from_root(path: &Path) -> Result<PathBuf> {
 #[cfg(test)]
 mod tests {
     use std::{
-        fs::Permissions,
+        fs::{self, File, Permissions},
         os::unix::fs::{PermissionsExt, symlink},
         time::SystemTime,
     };
@@ -187,10 +144,12 @@ mod tests {
     fn packed(folder: &TempDir, text: &[u8]) -> Result<Vec<u8>> {
         let mut base = Archive::new();
         base.directory("tmp", 0o1777)?;
+        base.directory("usr", 0o755)?;
+        base.directory("usr/lib", 0o755)?;
         base.symlink("lib", "usr/lib")?;
         base.file("init", 0o755, b"")?;
         let addition = Addition::parse(folder.path().join(OsStr::from_bytes(text)).as_os_str());
-        pack(&[addition], &base.finish(), Size::from_mib(1))
+        Ok(pack(&[addition], &base.finish(), Size::from_mib(1))?.archive)
     }
 
     fn listing(text: &[u8]) -> Vec<String> {
@@ -211,12 +170,13 @@ mod tests {
     #[test]
     fn only_missing_parents_are_made() {
         assert_eq!(listing(b"tree/z:/tmp/new/y"), ["40755 tmp/new", "100600 tmp/new/y"]);
-        assert_eq!(listing(b"tree/z:lib/y"), ["100600 lib/y"]);
+        assert_eq!(listing(b"tree/z:lib/y"), ["100600 usr/lib/y"]);
     }
 
     #[test]
     fn a_file_goes_inside_a_destination_that_is_a_folder() {
         assert_eq!(listing(b"tree/z:/tmp"), ["100600 tmp/z"]);
+        assert_eq!(listing(b"tree/z:/lib"), ["100600 usr/lib/z"]);
         assert_eq!(listing(b"tree/z:/new/"), ["40755 new", "100600 new/z"]);
     }
 

@@ -39,41 +39,54 @@ impl Archive {
 
     /// Adds a folder with the permissions in `mode`.
     pub fn directory(&mut self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
-        self.entry(path.as_ref(), DIRECTORY | mode & PERMISSIONS, &[])
+        self.entry(path.as_ref(), DIRECTORY | mode & PERMISSIONS, None, &[])
     }
 
     /// Adds a file with the permissions in `mode`.
     pub fn file(&mut self, path: impl AsRef<Path>, mode: u32, content: &[u8]) -> Result<()> {
-        self.entry(path.as_ref(), FILE | mode & PERMISSIONS, content)
+        self.entry(path.as_ref(), FILE | mode & PERMISSIONS, None, content)
+    }
+
+    /// Adds a file that will have more names, and returns its inode for [`Self::hard_link`].
+    pub(crate) fn linked_file(&mut self, path: &Path, mode: u32, content: &[u8]) -> Result<u32> {
+        let inode = self.entries + 1;
+        self.entry(path, FILE | mode & PERMISSIONS, Some(inode), content).map(|()| inode)
+    }
+
+    /// Adds another name for a file.
+    pub(crate) fn hard_link(&mut self, path: &Path, mode: u32, inode: u32) -> Result<()> {
+        self.entry(path, FILE | mode & PERMISSIONS, Some(inode), &[])
     }
 
     /// Adds a symbolic link to `target`.
     pub fn symlink(&mut self, path: impl AsRef<Path>, target: impl AsRef<Path>) -> Result<()> {
         let target = target.as_ref().as_os_str().as_bytes();
-        self.entry(path.as_ref(), SYMLINK | 0o777, target)
+        self.entry(path.as_ref(), SYMLINK | 0o777, None, target)
     }
 
     /// Ends the archive. Its length is a multiple of four, so another can follow it.
     pub fn finish(mut self) -> Vec<u8> {
-        self.header(TRAILER.as_bytes(), 0, 0);
+        self.header(TRAILER.as_bytes(), 0, None, 0);
         self.bytes
     }
 
-    fn entry(&mut self, path: &Path, mode: u32, data: &[u8]) -> Result<()> {
+    fn entry(&mut self, path: &Path, mode: u32, shared: Option<u32>, data: &[u8]) -> Result<()> {
         // A file of the trailer's name would end the archive.
         let path = if path == Path::new(TRAILER) { &Path::new(".").join(path) } else { path };
         let name = path.as_os_str().as_bytes();
         ensure!(name.len() <= LONGEST_NAME, "the path is longer than {LONGEST_NAME} bytes");
         let size = u32::try_from(data.len()).ok().context("the file has 4 GiB or more")?;
-        self.header(name, mode, size);
+        self.header(name, mode, shared, size);
         self.bytes.extend(data);
         self.pad();
         Ok(())
     }
 
-    fn header(&mut self, name: &[u8], mode: u32, size: u32) {
+    /// Linux links entries that have the same inode, if they say that it is `shared`.
+    fn header(&mut self, name: &[u8], mode: u32, shared: Option<u32>, size: u32) {
         self.entries += 1;
-        let (inode, links, name_size) = (self.entries, 1, name.len() as u32 + 1);
+        let (inode, links) = shared.map_or((self.entries, 1), |inode| (inode, 2));
+        let name_size = name.len() as u32 + 1;
         self.bytes.extend(MAGIC);
         // The zeros are the owner, group, time, device numbers and checksum.
         for field in [inode, mode, 0, 0, links, 0, size, 0, 0, 0, 0, name_size, 0] {

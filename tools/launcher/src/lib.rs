@@ -44,6 +44,7 @@ mod guest;
 mod hardware;
 mod host;
 mod images;
+mod initrd;
 mod input;
 mod log;
 mod log_store;
@@ -57,10 +58,13 @@ mod probes;
 mod process;
 mod qemu;
 mod sealed;
+mod rootfs;
 mod size;
 mod supervisor;
 mod symbols;
+mod tree;
 mod trust;
+mod walk;
 mod wire;
 
 pub use redoubt_channel::new_challenge;
@@ -87,6 +91,7 @@ pub use self::{
     prepare::{GuestOptions, PreparedGuest},
     probes::Probes,
     sealed::{ImageOptions, SealOptions, Secret, seal},
+    rootfs::Root,
     size::Size,
     supervisor::supervise,
     trust::Identity,

@@ -149,7 +149,7 @@ impl Machine {
         }
         let base = input::read("host's initramfs", &images.host_initrd(), PAYLOAD_ROOM)?;
         let limit = Size::from_bytes(self.0.hardware.memory.bytes() / 4);
-        let archive = additions::pack(additions, &base, limit)?;
+        let archive = additions::pack(additions, &base, limit)?.archive;
         self.request(|stream| host::unpack(stream, &archive)).map(drop)
     }
 

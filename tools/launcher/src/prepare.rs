@@ -9,13 +9,10 @@ use redoubt_layout::{
 use redoubt_protocol::host::{self, CpuSpec, GuestSpec, RealmSpec};
 
 use crate::{
-    Addition, Forward, Images, Needs, Size, additions, boot::Boot, disk::Disk, forward::Port,
+    Addition, Forward, Images, Needs, Size, initrd::{LARGEST_INITRD, add_files}, Root, boot::Boot, disk::Disk, forward::Port,
     input, options::whole_mebibytes,
 };
 
-const LARGEST_INITRD: Size = Size::from_mib(2048);
-/// What the guest's kernel and agent take beside the kernel's image and its page descriptors.
-const GUEST_OVERHEAD: Size = Size::from_mib(16);
 /// Linux spells the name of each driver that is built in somewhere in its image.
 const DRIVER_NAME: &[u8] = b"redoubt-guest\0";
 
@@ -32,6 +29,10 @@ pub struct GuestOptions {
     pub features: CpuFeatures,
     /// The size of its RAM.
     pub memory: Size,
+    /// Whether it gets more than that if its files need it.
+    pub memory_grows: bool,
+    /// Another root file system in place of BusyBox's.
+    pub root: Option<Root>,
     /// Another kernel in place of ours.
     pub kernel: Option<PathBuf>,
     /// Another initrd in place of ours. The guest then has no agent.
@@ -55,6 +56,8 @@ impl Default for GuestOptions {
             cpus: 1,
             features: CpuFeatures::default(),
             memory: Size::from_mib(256),
+            memory_grows: false,
+            root: None,
             kernel: None,
             initrd: None,
             append: Vec::new(),
@@ -171,12 +174,7 @@ impl Ingredients {
         let cpu = CpuSpec { sve: options.features.sve, pmu: options.features.pmu };
         let mut this = Self { spec, cpu, kernel, initrd, has_agent };
         this.plan(options)?;
-        if !options.additions.is_empty() {
-            let archive = additions::pack(&options.additions, &this.initrd, this.room_for_files())?;
-            // Linux takes archives one after another, each on a four-byte boundary.
-            this.initrd.resize(this.initrd.len().next_multiple_of(4), 0);
-            this.initrd.extend(archive);
-        }
+        add_files(options, this.kernel.image(), &mut this.initrd, &mut this.spec.memory)?;
         Ok(this)
     }
 
@@ -220,12 +218,8 @@ impl Ingredients {
         }
     }
 
-    /// The root file system may fill half of what is free while the initrd is still in memory. So
-    /// each added byte needs three.
+    /// How much more the initrd may hold.
     pub fn room_for_files(&self) -> Size {
-        let kernel = self.kernel.image().len() as u64 + self.spec.memory / 32;
-        let free = self.spec.memory.saturating_sub(kernel + GUEST_OVERHEAD.bytes());
-        let room = (free / 3).saturating_sub(self.initrd.len() as u64);
-        LARGEST_INITRD.min(Size::from_bytes(room))
+        LARGEST_INITRD.min(crate::initrd::room(self.kernel.image(), &self.initrd, self.spec.memory))
     }
 }

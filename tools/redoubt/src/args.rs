@@ -10,7 +10,7 @@ use clap::{
 use redoubt_identity::{Hex, Owner, Vendor, VendorKey};
 use redoubt_launcher::{
     Addition, CpuFeatures, Forward, GuestOptions, GuestRecord, HashAlgorithm, Images, LogStore,
-    MachineFolder, MachineOptions, PreparedGuest, Probes, Size,
+    MachineFolder, MachineOptions, PreparedGuest, Probes, Root, Size,
 };
 use redoubt_layout::SealedPlan;
 
@@ -20,6 +20,7 @@ use crate::{
     image::ImageArgs,
     inspect::Inspect,
     keyserver::{Keyserver, LaunchArgs},
+    runner::Runner,
     seal::Seal,
     verify::Verify,
 };
@@ -29,8 +30,8 @@ Exit status: the command's own; 124 after a time-out; 125 if Redoubt fails or re
 126 or 127 if the command cannot be run or found.";
 
 /// Options that only a guest has.
-const GUEST_ONLY: [&str; 10] =
-    ["normal", "hash", "sve", "pmu", "disk", "forward", "kernel", "initrd", "append", "image"];
+const GUEST_ONLY: [&str; 11] =
+    ["normal", "hash", "sve", "pmu", "rootfs", "disk", "forward", "kernel", "initrd", "append", "image"];
 
 /// Runs Linux guests in Arm CCA realms, on an emulated machine.
 #[derive(Debug, Parser)]
@@ -60,6 +61,10 @@ pub enum Verb {
     #[command(after_help = STATUSES)]
     #[command(override_usage = "redoubt exec NAME [OPTIONS] [-- COMMAND...]")]
     Exec(Exec),
+    /// Run a program that Cargo built, in a realm: set this as the target's `runner`
+    #[command(after_help = STATUSES)]
+    #[command(override_usage = "redoubt runner [OPTIONS] PROGRAM [ARGUMENTS...]")]
+    Runner(Runner),
     /// List a machine's guests
     Ps {
         /// Print JSON
@@ -322,13 +327,16 @@ pub struct GuestArgs {
     /// Give the guest performance counters, for perf events
     #[arg(long)]
     pmu: bool,
-    /// The guest's memory, such as 512M or 1.5G [default: 256M]
+    /// The guest's memory, such as 512M or 1.5G [default: 256M, or what --rootfs needs]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
-    memory: Option<Size>,
+    pub memory: Option<Size>,
     /// Copy a file or folder in, by default to /. Repeatable
     #[arg(long, value_name = "SRC[:DEST]")]
     #[arg(value_parser = OsStringValueParser::new().map(|text| Addition::parse(&text)))]
     pub add: Vec<Addition>,
+    /// Run commands in this root file system: a folder, a tar file or an OCI image archive
+    #[arg(long, value_name = "PATH", conflicts_with = "initrd")]
+    rootfs: Option<PathBuf>,
     /// Attach a raw disk image as /dev/vda, then /dev/vdb and so on. Repeatable
     #[arg(long, value_name = "FILE")]
     disk: Vec<PathBuf>,
@@ -355,6 +363,8 @@ impl GuestArgs {
             cpus: self.cpus.unwrap_or(default.cpus),
             features: CpuFeatures { sve: self.sve, pmu: self.pmu },
             memory: self.memory.unwrap_or(default.memory),
+            memory_grows: self.memory.is_none() && self.rootfs.is_some(),
+            root: self.rootfs.clone().map(Root::Files),
             kernel: self.kernel.clone(),
             initrd: self.initrd.clone(),
             append: self.append.clone(),
@@ -454,7 +464,7 @@ fn hash(text: &str) -> Result<HashAlgorithm> {
     }
 }
 
-fn seconds(text: &str) -> Result<Duration> {
+pub fn seconds(text: &str) -> Result<Duration> {
     let seconds = text.strip_suffix('s').unwrap_or(text).parse().ok();
     let duration = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
     duration.filter(|duration| !duration.is_zero()).context("it takes a number of seconds above 0")

@@ -15,7 +15,7 @@ use redoubt_protocol::command::{Command, Event};
 use crate::{args::GuestArgs, progress, scope::Scope, session};
 
 /// Options whose part of the guest is in the image, in a form that cannot be compared.
-const SEALED_IN: [&str; 5] = ["normal", "add", "kernel", "initrd", "append"];
+const SEALED_IN: [&str; 6] = ["normal", "add", "rootfs", "kernel", "initrd", "append"];
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Sealed image", about = None, long_about = None)]

@@ -16,6 +16,7 @@ mod measure;
 mod named;
 mod progress;
 mod run;
+mod runner;
 mod scope;
 mod seal;
 mod session;
@@ -53,6 +54,7 @@ fn main() {
         }
         Verb::Start(args) => scope::enter(args.timeout, background::start_keeper),
         Verb::Exec(args) => scope::enter(args.timeout, move |scope| named::exec(scope, &args)),
+        Verb::Runner(args) => scope::enter(args.timeout, move |scope| runner::run(scope, &args)),
         Verb::Ps { machine, json, .. } => scope::enter(None, move |_| named::ps(&machine, json)),
         Verb::Stop { name, machine, .. } => {
             scope::enter(None, move |_| named::stop(&name, &machine))

@@ -34,11 +34,23 @@ pub fn run_command(
     argv: &[OsString],
     explain: impl Fn(Error) -> Error,
 ) -> Result<u8> {
+    run_with_environment(scope, agent, argv, Vec::new(), explain)
+}
+
+/// The same, with these names and values in the command's environment.
+pub fn run_with_environment(
+    scope: &Scope,
+    agent: Agent,
+    argv: &[OsString],
+    environment: Vec<(OsString, OsString)>,
+    explain: impl Fn(Error) -> Error,
+) -> Result<u8> {
     progress::clear();
     warn_if_unattested(agent.unattested())?;
     let bytes = |text: OsString| ByteBuf::from(text.into_vec());
     let mut command =
         Command { argv: argv.iter().cloned().map(bytes).collect(), ..Command::default() };
+    command.environment.extend(environment.into_iter().map(|pair| (bytes(pair.0), bytes(pair.1))));
     if argv.is_empty() {
         command.argv.push(ByteBuf::from(SHELL));
     }

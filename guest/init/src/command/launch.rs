@@ -1,8 +1,8 @@
 //! Finding and starting a command's program, or saying why that cannot be done.
 
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
-use std::fs::File;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -12,6 +12,7 @@ use nix::errno::Errno;
 use nix::libc;
 use nix::unistd::{AccessFlags, access, setsid};
 use redoubt_protocol::command::{CANNOT_RUN, Command, NOT_FOUND};
+use redoubt_protocol::guest::{ENVIRONMENT, OWN_PROGRAMS};
 
 use super::streams::ChildStreams;
 use crate::process::Process;
@@ -35,13 +36,8 @@ pub fn launch(
     let failure =
         |status, reason: &str| Failure { status, reason: format!("{}: {reason}", name.display()) };
 
-    let defaults = DEFAULT_ENVIRONMENT.map(|(name, value)| (name.as_ref(), value.as_ref()));
-    let mut environment = BTreeMap::<&OsStr, &OsStr>::from(defaults);
-    for (name, value) in &command.environment {
-        environment.insert(OsStr::from_bytes(name), OsStr::from_bytes(value));
-    }
-
-    let program = locate(name, environment[OsStr::new("PATH")])
+    let environment = environment(command);
+    let program = locate(name, &environment[OsStr::new("PATH")])
         .ok_or_else(|| failure(NOT_FOUND, "command not found"))?;
     // Left to itself, `execvp` would give such a file to the shell as a script.
     if elf_machine(&program)
@@ -64,6 +60,21 @@ pub fn launch(
         ),
         _ => failure(CANNOT_RUN, &error.to_string()),
     })
+}
+
+/// The defaults, then what the root file system asks for, then what the command does.
+fn environment(command: &Command) -> BTreeMap<OsString, OsString> {
+    let owned = |(name, value): (&str, &str)| (name.into(), value.into());
+    let mut environment = BTreeMap::<OsString, OsString>::from(DEFAULT_ENVIRONMENT.map(owned));
+    let of_root = fs::read_to_string(ENVIRONMENT).unwrap_or_default();
+    environment.extend(of_root.split('\0').filter_map(|entry| entry.split_once('=')).map(owned));
+    if Path::new(OWN_PROGRAMS).exists() {
+        environment.entry("PATH".into()).or_default().push(format!(":{OWN_PROGRAMS}"));
+    }
+    for (name, value) in &command.environment {
+        environment.insert(OsStr::from_bytes(name).into(), OsStr::from_bytes(value).into());
+    }
+    environment
 }
 
 /// Looks `name` up as a shell does, where a file that is not executable is the last resort.

@@ -1,0 +1,58 @@
+//! The root in which commands run: the initramfs, the user's `--rootfs`, or a sealed root disk.
+
+mod mapper;
+
+use std::fs::{self, File};
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use nix::mount::{MsFlags, mount};
+use redoubt_disk::{HEADER_SIZE, RootKey};
+use redoubt_protocol::guest::NEW_ROOT;
+use zeroize::Zeroizing;
+
+const DISK: &str = "/dev/vda";
+/// The disk's file system, which is the overlay's lower layer.
+const LOWER: &str = "/mnt/lower";
+/// The overlay's own scratch folder.
+const WORK: &str = "/mnt/work";
+
+/// Makes the guest's own root the root, if it has one. After a failure no command may run.
+pub fn enter() -> Result<()> {
+    if Path::new(RootKey::PATH).exists() {
+        let device = unlock().context("the root disk is refused")?;
+        mount_overlay(&device).context("cannot mount the root disk")?;
+    } else if Path::new(NEW_ROOT).exists() {
+        mount(Some(NEW_ROOT), NEW_ROOT, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
+    } else {
+        return Ok(());
+    }
+    redoubt_init::switch_root().context("cannot enter the root file system")
+}
+
+/// Returns the device that has the disk's file system, verified and decrypted.
+fn unlock() -> Result<String> {
+    let key = RootKey::decode(&Zeroizing::new(fs::read(RootKey::PATH)?))?;
+    let mut disk = File::open(DISK).with_context(|| format!("cannot open {DISK}"))?;
+    // The host could answer a second read with another header, so there is only this one.
+    let mut header = vec![0; HEADER_SIZE];
+    disk.read_exact(&mut header).context("it is truncated: cannot read its LUKS2 header")?;
+    let size = disk.seek(SeekFrom::End(0))?;
+
+    let verified = mapper::Device::create("root-verified")?;
+    let crypt_table = key.crypt_table(&header, verified.path())?;
+    ensure!(size >= key.disk_size(), "it is truncated, to {size} of {} bytes", key.disk_size());
+    verified.load(&key.verity_table(DISK))?;
+    let plain = mapper::Device::create("root")?;
+    plain.load(&crypt_table)?;
+    Ok(plain.path().to_owned())
+}
+
+/// The upper layer is in the initramfs, a tmpfs. It starts with what `--add` brought.
+fn mount_overlay(device: &str) -> Result<()> {
+    [LOWER, WORK, NEW_ROOT].into_iter().try_for_each(fs::create_dir_all)?;
+    mount(Some(device), LOWER, Some("ext4"), MsFlags::MS_RDONLY, None::<&str>)?;
+    let layers = format!("lowerdir={LOWER},upperdir={NEW_ROOT},workdir={WORK},redirect_dir=on");
+    Ok(mount(Some("overlay"), NEW_ROOT, Some("overlay"), MsFlags::empty(), Some(&*layers))?)
+}

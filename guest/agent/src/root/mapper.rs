@@ -1,0 +1,98 @@
+//! Read-only device-mapper devices, through the calls of `<linux/dm-ioctl.h>`.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+
+use anyhow::{Context, Result};
+use nix::errno::Errno;
+use nix::{libc, request_code_readwrite};
+use redoubt_disk::Table;
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+use zeroize::Zeroizing;
+
+const CONTROL: &str = "/dev/mapper/control";
+const IOCTL_TYPE: u8 = 0xfd;
+const VERSION: [u32; 3] = [4, 0, 0];
+
+const DEV_CREATE: u8 = 3;
+/// Without the flag that suspends, it makes the loaded table live.
+const DEV_SUSPEND: u8 = 6;
+const TABLE_LOAD: u8 = 9;
+
+const READ_ONLY: u32 = 1;
+/// The kernel wipes its copy of the request.
+const SECURE_DATA: u32 = 1 << 15;
+
+/// `struct dm_ioctl`.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Request {
+    version: [u32; 3],
+    data_size: u32,
+    data_start: u32,
+    target_count: u32,
+    open_count: i32,
+    flags: u32,
+    event: u32,
+    padding: u32,
+    device: u64,
+    name: [u8; 128],
+    uuid: [u8; 136],
+}
+
+/// `struct dm_target_spec`, which the target's arguments follow.
+#[derive(FromZeros, IntoBytes, Immutable)]
+#[repr(C)]
+struct Target {
+    start: u64,
+    sectors: u64,
+    status: i32,
+    next: u32,
+    driver: [u8; 16],
+}
+
+pub struct Device {
+    name: &'static str,
+    path: String,
+}
+
+impl Device {
+    /// A device that has no table yet.
+    pub fn create(name: &'static str) -> Result<Self> {
+        let created = call(DEV_CREATE, name, &[])?;
+        Ok(Self { name, path: format!("/dev/dm-{}", libc::minor(created.device)) })
+    }
+
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
+    pub fn load(&self, table: &Table) -> Result<()> {
+        let mut target = Target { sectors: table.sectors, ..Target::new_zeroed() };
+        target.driver[..table.target.len()].copy_from_slice(table.target.as_bytes());
+        call(TABLE_LOAD, self.name, &[target.as_bytes(), table.arguments.as_bytes(), b"\0"])
+            .and_then(|_| call(DEV_SUSPEND, self.name, &[]))
+            .with_context(|| format!("the kernel cannot set up dm-{}", table.target))?;
+        Ok(())
+    }
+}
+
+/// `target` is nothing, or the parts of one line of a table.
+fn call(command: u8, name: &str, target: &[&[u8]]) -> Result<Request> {
+    let control = File::open(CONTROL).context("the kernel lacks device-mapper")?;
+    let size = size_of::<Request>() + target.iter().map(|part| part.len()).sum::<usize>();
+    let mut request = Request {
+        version: VERSION,
+        data_size: size.try_into()?,
+        data_start: size_of::<Request>() as u32,
+        target_count: (!target.is_empty()).into(),
+        flags: READ_ONLY | SECURE_DATA,
+        ..Request::new_zeroed()
+    };
+    request.name[..name.len()].copy_from_slice(name.as_bytes());
+    let mut buffer = Zeroizing::new([&[request.as_bytes()], target].concat().concat());
+    let code = request_code_readwrite!(IOCTL_TYPE, command, size_of::<Request>());
+    // SAFETY: the kernel reads and writes at most `data_size` bytes, which is the buffer's length.
+    Errno::result(unsafe { libc::ioctl(control.as_raw_fd(), code, buffer.as_mut_ptr()) })?;
+    Ok(Request::read_from_prefix(&buffer).ok().context("the reply is short")?.0)
+}
