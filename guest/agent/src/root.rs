@@ -12,6 +12,8 @@ use redoubt_disk::{HEADER_SIZE, RootKey};
 use redoubt_protocol::guest::NEW_ROOT;
 use zeroize::Zeroizing;
 
+use crate::sealed;
+
 const DISK: &str = "/dev/vda";
 /// The disk's file system, which is the overlay's lower layer.
 const LOWER: &str = "/mnt/lower";
@@ -20,8 +22,9 @@ const WORK: &str = "/mnt/work";
 
 /// Makes the guest's own root the root, if it has one. After a failure no command may run.
 pub fn enter() -> Result<()> {
-    if Path::new(RootKey::PATH).exists() {
-        let device = unlock().context("the root disk is refused")?;
+    let key = sealed::path(RootKey::NAME);
+    if key.exists() {
+        let device = unlock(&key).context("the root disk is refused")?;
         mount_overlay(&device).context("cannot mount the root disk")?;
     } else if Path::new(NEW_ROOT).exists() {
         mount(Some(NEW_ROOT), NEW_ROOT, None::<&str>, MsFlags::MS_BIND, None::<&str>)?;
@@ -32,8 +35,8 @@ pub fn enter() -> Result<()> {
 }
 
 /// Returns the device that has the disk's file system, verified and decrypted.
-fn unlock() -> Result<String> {
-    let key = RootKey::decode(&Zeroizing::new(fs::read(RootKey::PATH)?))?;
+fn unlock(key: &Path) -> Result<String> {
+    let key = RootKey::decode(&Zeroizing::new(fs::read(key)?))?;
     let mut disk = File::open(DISK).with_context(|| format!("cannot open {DISK}"))?;
     // The host could answer a second read with another header, so there is only this one.
     let mut header = vec![0; HEADER_SIZE];

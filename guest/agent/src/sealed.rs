@@ -18,7 +18,8 @@ enum Caller {
     Visitor,
 }
 
-fn path(name: &str) -> PathBuf {
+/// Where the image's file of this name is.
+pub fn path(name: &str) -> PathBuf {
     Path::new("/").join(FOLDER).join(name)
 }
 

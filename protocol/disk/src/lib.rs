@@ -1,4 +1,4 @@
-//! A sealed image's root disk, which `redoubt seal` [`write`]s and the guest's agent opens.
+//! A sealed image's root disk, which `redoubt seal` [writes](write()) and the guest's agent opens.
 //!
 //! ```text
 //! | LUKS2 header | file system, in AES-XTS | dm-verity's hash tree of all that precedes it |
@@ -87,10 +87,10 @@ pub fn write(mut file_system: impl Read, blocks: u64, mut disk: impl Write) -> R
 }
 
 impl RootKey {
-    /// Where the guest's agent looks for it.
-    pub const PATH: &str = "/run/redoubt/sealed/root-disk";
+    /// Its file among those that a sealed image gives its guest.
+    pub const NAME: &str = "root-disk";
 
-    /// The content of the file at [`Self::PATH`].
+    /// The content of that file.
     pub fn encode(&self) -> Zeroizing<Vec<u8>> {
         Zeroizing::new(self.as_bytes().to_vec())
     }

@@ -95,7 +95,7 @@ pub fn format(volume_key: &Key, passphrase: &[u8], data_size: u64) -> Result<Vec
     Ok(header)
 }
 
-/// The volume key in a header that [`format`] made.
+/// The volume key in a header that [`format()`] made.
 pub fn open(header: &[u8], passphrase: &[u8]) -> Result<Key> {
     let damaged = "its LUKS2 header is damaged";
     let json = header.get(BLOCK_SIZE..COPY_SIZE).context(damaged)?;

@@ -44,6 +44,13 @@ impl Lab {
         self.folder.path().join(name)
     }
 
+    /// `redoubt`, for the lab's own vendor, machine and owner.
+    pub(crate) fn redoubt(&self) -> Command {
+        let mut command = Command::new(&self.redoubt);
+        command.env("XDG_DATA_HOME", self.folder.path()).env_remove("REDOUBT_LOG");
+        command
+    }
+
     /// `redoubt run`, for one measurement.
     pub(crate) fn run(&self) -> Command {
         self.run_for(1)
@@ -51,8 +58,7 @@ impl Lab {
 
     /// `redoubt run`, for something that stays up for this many rounds.
     pub(crate) fn run_for(&self, rounds: u32) -> Command {
-        let mut command = Command::new(&self.redoubt);
-        command.env("XDG_DATA_HOME", self.folder.path()).env_remove("REDOUBT_LOG");
+        let mut command = self.redoubt();
         command.args(["run", "--timeout", &(TIMEOUT * u64::from(rounds)).to_string()]);
         command
     }

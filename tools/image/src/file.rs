@@ -4,7 +4,7 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{BufReader, BufWriter, ErrorKind},
-    os::unix::fs::MetadataExt,
+    os::unix::fs::{MetadataExt, OpenOptionsExt},
     path::{self, Path, PathBuf},
 };
 
@@ -45,10 +45,15 @@ pub struct Draft {
 impl Draft {
     /// Waits for other writers of the image at `path`.
     pub fn begin(path: &Path) -> Result<Self> {
-        Self::lock(path).with_context(|| unwritable(path))
+        Self::lock(path, 0o666).with_context(|| unwritable(path))
     }
 
-    fn lock(path: &Path) -> Result<Self> {
+    /// The same for a file that goes with an image, and will have these permissions.
+    pub fn beside_image(path: &Path, mode: u32) -> Result<Self> {
+        Self::lock(path, mode).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    fn lock(path: &Path, mode: u32) -> Result<Self> {
         // A link keeps leading to the image.
         let target = path.canonicalize().or_else(|_| path::absolute(path))?;
         let is_file = fs::metadata(&target).map_or(true, |old| old.is_file());
@@ -57,7 +62,8 @@ impl Draft {
         let name = OsString::from_iter([".".as_ref(), name, ".draft".as_ref()]);
         let path = target.with_file_name(name);
         loop {
-            let (file, is_new) = match File::create_new(&path) {
+            let created = File::options().write(true).create_new(true).mode(mode).open(&path);
+            let (file, is_new) = match created {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     let is_plain = path.symlink_metadata().map_or(true, |old| old.is_file());
                     ensure!(is_plain, "{} is in the way", path.display());
@@ -90,7 +96,18 @@ impl Draft {
         }
         let mut writer = BufWriter::new(&self.file);
         image.encode(&mut writer)?;
-        writer.into_inner().map_err(|error| error.into_error())?.sync_all()?;
+        writer.into_inner().map_err(|error| error.into_error())?;
+        self.commit()
+    }
+
+    /// Where the content goes.
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// Puts what has been written in place.
+    pub fn commit(&self) -> Result<()> {
+        self.file.sync_all()?;
         fs::rename(&self.path, &self.target)?;
         // A folder that cannot be read cannot be flushed either.
         if let Some(Ok(folder)) = self.target.parent().map(File::open) {

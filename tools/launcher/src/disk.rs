@@ -30,10 +30,15 @@ pub(crate) struct Disk {
 impl Disk {
     /// Opens the file for writing, or only for reading if the user may not write it.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::open_locked(path).with_context(|| format!("cannot use the disk {}", path.display()))
+        Self::open_locked(path, true).with_context(|| unusable(path))
     }
 
-    fn open_locked(path: &Path) -> Result<Self> {
+    /// Opens the file so that other runs can share it.
+    pub fn open_read_only(path: &Path) -> Result<Self> {
+        Self::open_locked(path, false).with_context(|| unusable(path))
+    }
+
+    fn open_locked(path: &Path, writable: bool) -> Result<Self> {
         let metadata = fs::metadata(path)?;
         ensure!(
             metadata.is_file() || metadata.file_type().is_block_device(),
@@ -42,7 +47,7 @@ impl Disk {
         let forbidden = [ErrorKind::PermissionDenied, ErrorKind::ReadOnlyFilesystem];
         let open = |write| File::options().read(true).write(write).open(path);
         // The permission bits are honoured even for root.
-        let wanted = !metadata.permissions().readonly();
+        let wanted = writable && !metadata.permissions().readonly();
         let (mut file, read_only) = match open(wanted) {
             Err(error) if forbidden.contains(&error.kind()) => (open(false)?, true),
             opened => (opened?, !wanted),
@@ -66,6 +71,10 @@ impl Disk {
         let server = thread::spawn(move || disk::serve(&mut served, &file, read_only));
         Ok((id, ServedDisk { path, stream, server: Some(server) }))
     }
+}
+
+fn unusable(path: &Path) -> String {
+    format!("cannot use the disk {}", path.display())
 }
 
 /// A disk in use. Dropping it takes it away from the guest.

@@ -57,8 +57,8 @@ mod prepare;
 mod probes;
 mod process;
 mod qemu;
-mod sealed;
 mod rootfs;
+mod sealed;
 mod size;
 mod supervisor;
 mod symbols;
@@ -90,8 +90,8 @@ pub use self::{
     payload::{Transcript, run_payload},
     prepare::{GuestOptions, PreparedGuest},
     probes::Probes,
-    sealed::{ImageOptions, SealOptions, Secret, seal},
     rootfs::Root,
+    sealed::{ImageOptions, SealOptions, Secret, root_disk_of, seal},
     size::Size,
     supervisor::supervise,
     trust::Identity,

@@ -9,8 +9,13 @@ use redoubt_layout::{
 use redoubt_protocol::host::{self, CpuSpec, GuestSpec, RealmSpec};
 
 use crate::{
-    Addition, Forward, Images, Needs, Size, initrd::{LARGEST_INITRD, add_files}, Root, boot::Boot, disk::Disk, forward::Port,
-    input, options::whole_mebibytes,
+    Addition, Forward, Images, Needs, Root, Size,
+    boot::Boot,
+    disk::Disk,
+    forward::Port,
+    initrd::{LARGEST_INITRD, add_files},
+    input,
+    options::whole_mebibytes,
 };
 
 /// Linux spells the name of each driver that is built in somewhere in its image.
@@ -88,6 +93,8 @@ pub struct PreparedGuest {
 impl PreparedGuest {
     /// Refuses whatever can be known to fail without booting.
     pub fn new(options: &GuestOptions, images: &Images) -> Result<Self> {
+        let has_root_disk = matches!(options.root, Some(Root::Disk(_)));
+        ensure!(!has_root_disk, "only a sealed image can have a root disk");
         let ingredients = Ingredients::gather(options, images)?;
         ingredients.check_driver(options)?;
         let rim = ingredients.plan(options)?.rim();
@@ -209,7 +216,8 @@ impl Ingredients {
                 virtio_console: spec.virtio_console,
                 vsock: true,
                 network: true,
-                disks: options.disks.len(),
+                disks: options.disks.len()
+                    + usize::from(matches!(options.root, Some(Root::Disk(_)))),
             },
             realm: spec.realm.as_ref().map(|realm| layout::Realm {
                 hash: options.hash,

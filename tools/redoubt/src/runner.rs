@@ -36,7 +36,7 @@ const IN_FOLDER: &str = r#"mkdir -p "$0" && cd "$0" && exec "$@""#;
 pub struct Runner {
     /// The program on this computer, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
-    #[arg(conflicts_with = "initrd")]
+    #[arg(conflicts_with_all = ["initrd", "image"])]
     command: Vec<OsString>,
     /// Also pass this variable of the environment on. Repeatable
     #[arg(long, value_name = "NAME")]

@@ -12,7 +12,7 @@ use clap::{
     Args, ValueHint,
     builder::{OsStringValueParser, TypedValueParser},
 };
-use redoubt_launcher::{Images, SealOptions, Secret};
+use redoubt_launcher::{Images, Root, SealOptions, Secret, root_disk_of};
 
 use crate::{
     args::{GuestArgs, IdentityArgs},
@@ -31,6 +31,12 @@ pub struct Seal {
     /// The file to write
     #[arg(long, value_name = "IMAGE")]
     out: PathBuf,
+    /// Run commands in an encrypted root disk made of this folder, and write it as IMAGE.root
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["rootfs", "initrd"])]
+    root: Option<PathBuf>,
+    /// Save the root disk's passphrase, for cryptsetup
+    #[arg(long, value_name = "FILE", requires = "root")]
+    save_passphrase: Option<PathBuf>,
     /// Encrypt the kernel, the initramfs and the added files too
     #[arg(long)]
     encrypt_kernel: bool,
@@ -44,13 +50,24 @@ pub struct Seal {
 }
 
 pub fn seal(args: &Seal) -> Result<u8> {
-    let (guest, owner) = (args.guest.options(), args.identity.owner()?);
+    let (mut guest, owner) = (args.guest.options(), args.identity.owner()?);
+    guest.root = args.root.clone().map(Root::Disk).or(guest.root);
     let key = args.identity.key_path()?;
     let inputs = args.secret.iter().map(|secret| &secret.file);
     let inputs = inputs.chain(guest.additions.iter().map(|addition| &addition.source));
+    let inputs = inputs.chain(guest.root.iter().map(|(Root::Files(path) | Root::Disk(path))| path));
+    let disk = args.root.as_ref().map(|_| root_disk_of(&args.out));
+    let outputs = [
+        ("out", Some(&args.out)),
+        ("root", disk.as_ref()),
+        ("save-passphrase", args.save_passphrase.as_ref()),
+    ];
     for input in inputs.chain(&guest.kernel).chain(&guest.initrd).chain(&guest.disks).chain([&key])
     {
-        ensure!(!is_same_file(input, &args.out), "--out would replace {}", input.display());
+        for (option, output) in outputs {
+            let is_output = output.is_some_and(|output| is_same_file(input, output));
+            ensure!(!is_output, "--{option} would replace {}", input.display());
+        }
     }
 
     let options = SealOptions {
@@ -58,6 +75,7 @@ pub fn seal(args: &Seal) -> Result<u8> {
         command: args.command.clone(),
         encrypt_kernel: args.encrypt_kernel,
         promote: args.promote,
+        passphrase_file: args.save_passphrase.clone(),
     };
     let images = Images::get()?;
     progress::show("sealing the image");

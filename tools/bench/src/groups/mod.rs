@@ -8,6 +8,7 @@ mod emulator;
 mod guests;
 mod lending;
 mod network;
+mod sealed;
 
 use std::{fmt, fs, thread};
 
@@ -29,6 +30,8 @@ pub enum Group {
     Ranges,
     /// `run -- true`, against an ordinary VM and against Linux straight on QEMU
     Boot,
+    /// The same with a sealed image and its root disk, against an unsealed realm
+    Sealed,
     /// xz, mbw and hackbench, in a realm against an ordinary VM
     Compute,
     /// fio, likewise
@@ -46,7 +49,7 @@ impl Group {
             Self::Calls => &["rmi-bench"],
             Self::Emulator => &["rmi-bench", "unpatched-qemu"],
             Self::Ranges | Self::Memory => &["bare"],
-            Self::Boot => &["linux", "rootfs"],
+            Self::Boot | Self::Sealed => &["linux", "rootfs"],
             Self::Compute | Self::Block | Self::Network => &["linux", "rootfs", "workloads"],
         };
         [&["qemu", "monitor", "redoubt"], own].concat()
@@ -59,6 +62,7 @@ impl Group {
             Self::Emulator => emulator::measure(lab),
             Self::Ranges => lending::measure_ranges(lab),
             Self::Boot => boot::measure(lab),
+            Self::Sealed => sealed::measure(lab),
             Self::Compute => compute::measure(lab),
             Self::Block => block::measure(lab),
             Self::Network => network::measure(lab),

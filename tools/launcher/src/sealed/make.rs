@@ -1,13 +1,18 @@
 //! From a guest's options and its secrets to an image.
 
-use std::{ffi::OsString, path::Path};
+use std::{
+    ffi::OsString,
+    io::Write,
+    path::{self, Path, PathBuf},
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use redoubt_disk::RootKey;
 use redoubt_image::{Draft, Image, Manifest};
 use redoubt_layout::{SealedPlan, Sealing};
 
-use super::{Secret, body::Body};
-use crate::{GuestOptions, Images, Owner, Size, input, prepare::Ingredients};
+use super::{Secret, body::Body, root_disk, root_disk_of};
+use crate::{GuestOptions, Images, Owner, Root, Size, input, prepare::Ingredients};
 
 /// What an image holds beside its guest.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +25,8 @@ pub struct SealOptions {
     pub encrypt_kernel: bool,
     /// Whether it starts as an ordinary VM, which asks to become a realm.
     pub promote: bool,
+    /// Where to save the passphrase of its root disk.
+    pub passphrase_file: Option<PathBuf>,
 }
 
 /// Seals `guest` as the file `path`. Of the guest's disks, only the number counts.
@@ -46,6 +53,10 @@ pub fn seal(
         body.add_command(&options.command)?;
     }
     options.secrets.iter().try_for_each(|secret| body.add_secret(secret))?;
+    let root_files = match &guest.root {
+        Some(Root::Disk(folder)) => draft_root_disk(folder, path, options, &mut body)?,
+        _ => Vec::new(),
+    };
     let body = body.pack()?;
 
     let sealing = Sealing {
@@ -59,9 +70,38 @@ pub fn seal(
         append: ingredients.spec.append.clone(),
         agent: ingredients.has_agent,
         command: has_command,
-        root: false,
+        root: !root_files.is_empty(),
         secrets: options.secrets.iter().map(|secret| secret.name.clone()).collect(),
     };
     let image = Image::seal(plan, &body, manifest, owner)?;
+    root_files.iter().try_for_each(Draft::commit).context("cannot write the root disk")?;
     draft.finish(&image).map(|()| image)
+}
+
+/// Gives `body` the key of a new disk. Returns the disk's file, and that of its passphrase.
+fn draft_root_disk(
+    folder: &Path,
+    image: &Path,
+    options: &SealOptions,
+    body: &mut Body,
+) -> Result<Vec<Draft>> {
+    let disk = root_disk_of(image);
+    let mut drafts = vec![Draft::beside_image(&disk, 0o666)?];
+    let key = root_disk::make(folder, drafts[0].file())?;
+    body.add(RootKey::NAME, key.encode())?;
+    if let Some(path) = &options.passphrase_file {
+        let is_taken = [image, &disk].iter().any(|other| real_path(other) == real_path(path));
+        ensure!(!is_taken, "the passphrase needs a file of its own");
+        let draft = Draft::beside_image(path, 0o600)?;
+        draft.file().write_all(key.passphrase())?;
+        drafts.push(draft);
+    }
+    Ok(drafts)
+}
+
+/// One spelling for a file that may not exist yet.
+fn real_path(path: &Path) -> Option<PathBuf> {
+    let new =
+        || Some(path::absolute(path).ok()?.parent()?.canonicalize().ok()?.join(path.file_name()?));
+    path.canonicalize().ok().or_else(new)
 }

@@ -2,6 +2,7 @@
 
 mod body;
 mod make;
+mod root_disk;
 
 use std::path::{Path, PathBuf};
 
@@ -13,8 +14,9 @@ use redoubt_layout::SealedPlan;
 pub use self::{
     body::Secret,
     make::{SealOptions, seal},
+    root_disk::root_disk_of,
 };
-use crate::{Forward, Machine, PreparedGuest, boot::Boot};
+use crate::{Forward, Machine, PreparedGuest, boot::Boot, disk::Disk};
 
 /// What a user can still choose about a guest that is sealed.
 #[derive(Clone, Debug, Default)]
@@ -68,9 +70,14 @@ impl PreparedGuest {
     pub fn sealed(path: &Path, options: &ImageOptions) -> Result<Self> {
         let image = Image::read(path)?;
         options.check(&image)?;
+        let root = image.manifest().root.then(|| Disk::open_read_only(&root_disk_of(path)));
+        let disks = root.into_iter().collect::<Result<_>>().context("the image has a root disk")?;
         let sealed = Sealed { image, promote: options.promote };
-        Self::with(Some(sealed.image.plan().rim()), Boot::Sealed(Box::new(sealed)))
-            .attach(&options.disks, &options.forwards)
+        Self {
+            disks,
+            ..Self::with(Some(sealed.image.plan().rim()), Boot::Sealed(Box::new(sealed)))
+        }
+        .attach(&options.disks, &options.forwards)
     }
 
     /// Its image, if it is sealed.

@@ -4,7 +4,6 @@
 //! disk, however this process ends.
 
 use std::{
-    env,
     fs::File,
     io::{BufReader, BufWriter, Read, Write},
     os::unix::net::UnixStream,
@@ -13,6 +12,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use redoubt_disk::{BLOCK_SIZE, RootKey};
+use redoubt_setup::find_program;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{Size, process::Launch, walk::walk};
@@ -25,8 +25,14 @@ const RESERVED_INODES: u64 = 11;
 /// No journal and no checksums: the disk is read-only, and dm-verity checks it.
 const FEATURES: &str = "none,extent,flex_bg,filetype,sparse_super,large_file,dir_nlink,extra_isize";
 
+/// The file of the root disk of the sealed image at `image`, or at the end of that link.
+pub fn root_disk_of(image: &Path) -> PathBuf {
+    let target = image.is_symlink().then(|| image.canonicalize().ok()).flatten();
+    target.as_deref().unwrap_or(image).with_added_extension("root")
+}
+
 /// Writes a disk that holds the files of `folder`, all owned by root, and returns its key.
-pub(crate) fn make(folder: &Path, disk: impl Write) -> Result<RootKey> {
+pub(super) fn make(folder: &Path, disk: impl Write) -> Result<RootKey> {
     let make = || {
         ensure!(folder.metadata()?.is_dir(), "it is not a folder");
         let (blocks, inodes) = room_for(folder)?;
@@ -93,10 +99,6 @@ fn run(launch: Launch) -> Result<String> {
     Ok(messages)
 }
 
-/// An ordinary user's `PATH` often lacks the folders of these programs.
 fn program(name: &str) -> Result<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
-    let found = folders.map(|folder| folder.join(name)).find(|path| path.is_file());
-    found.with_context(|| format!("{name} is missing: install e2fsprogs"))
+    find_program(name).with_context(|| format!("{name} is missing: install e2fsprogs"))
 }
