@@ -1,6 +1,7 @@
 //! Sealed images: where they open, for whom, and all that keeps them shut.
 
 mod file;
+mod root_disk;
 mod running;
 mod slow;
 

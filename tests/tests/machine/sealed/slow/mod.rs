@@ -2,5 +2,6 @@
 
 mod callers;
 mod machines;
+mod root_disk;
 mod secrecy;
 mod tampering;
