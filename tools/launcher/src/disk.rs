@@ -69,7 +69,7 @@ impl Disk {
         let Self { path, file, read_only } = self;
         let mut served = stream.try_clone()?;
         let server = thread::spawn(move || disk::serve(&mut served, &file, read_only));
-        Ok((id, ServedDisk { path, stream, server: Some(server) }))
+        Ok((id, ServedDisk { path, read_only, stream, server: Some(server) }))
     }
 }
 
@@ -80,6 +80,7 @@ fn unusable(path: &Path) -> String {
 /// A disk in use. Dropping it takes it away from the guest.
 pub(crate) struct ServedDisk {
     path: PathBuf,
+    pub read_only: bool,
     stream: UnixStream,
     server: Option<JoinHandle<io::Result<()>>>,
 }

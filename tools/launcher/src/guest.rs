@@ -247,7 +247,8 @@ impl Guest {
         self.ports.iter().for_each(|port| port.close());
 
         let answers = self.record().agent.is_some_and(|agent| agent.has_answered());
-        let orderly = answers && self.real_owner.is_none() && !disks.is_empty();
+        let orderly =
+            answers && self.real_owner.is_none() && disks.iter().any(|disk| !disk.read_only);
         let (ending, written_out) = match self.ending_within(Duration::ZERO) {
             Some(ending) => {
                 let is_whole = !orderly || matches!(ending, Ok(Ending::PoweredOff));

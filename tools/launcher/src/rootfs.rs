@@ -90,6 +90,7 @@ fn read_folder(folder: &Path, tree: &mut Tree) -> Result<()> {
 
 /// The names and links in `folder`, which say where an addition goes.
 fn outline(folder: &Path, limit: Size) -> Result<Tree> {
+    ensure!(folder.metadata()?.is_dir(), "it is not a folder");
     let mut tree = Tree::new(limit);
     walk(folder, |found| {
         let target = found.metadata.is_symlink().then(|| fs::read_link(found.source));

@@ -1,6 +1,7 @@
 //! The whole of a `run -- true` of a sealed image with a root disk, against unsealed realms.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -45,6 +46,8 @@ fn prepare(lab: &Lab) -> Result<()> {
     };
     lab::output(&mut redoubt("seal --root root --secret name=secret --out image"))?;
     lab::output(&mut redoubt("authorize image"))?;
+    // A guest with a writable disk would have to power off in order, which takes time.
+    fs::set_permissions(lab.scratch("image.root"), Permissions::from_mode(0o444))?;
     let mut fetch = lab.run();
     fetch.current_dir(lab.scratch("")).args(SEALED).args(["--", "cat", KEY]);
     lab::output(fetch.stdout(File::create(lab.scratch("root-disk"))?)).map(drop)

@@ -4,9 +4,10 @@
 //! disk, however this process ends.
 
 use std::{
+    collections::HashSet,
     fs::File,
     io::{BufReader, BufWriter, Read, Write},
-    os::unix::net::UnixStream,
+    os::unix::{fs::MetadataExt, net::UnixStream},
     path::{Path, PathBuf},
 };
 
@@ -34,7 +35,6 @@ pub fn root_disk_of(image: &Path) -> PathBuf {
 /// Writes a disk that holds the files of `folder`, all owned by root, and returns its key.
 pub(super) fn make(folder: &Path, disk: impl Write) -> Result<RootKey> {
     let make = || {
-        ensure!(folder.metadata()?.is_dir(), "it is not a folder");
         let (blocks, inodes) = room_for(folder)?;
         let plain = File::from(memfd_create("redoubt", MemfdFlags::CLOEXEC)?);
         plain.set_len(blocks * BLOCK)?;
@@ -47,9 +47,18 @@ pub(super) fn make(folder: &Path, disk: impl Write) -> Result<RootKey> {
 
 /// How many blocks and inodes a file system needs for `folder`.
 fn room_for(folder: &Path) -> Result<(u64, u64)> {
-    let (mut bytes, mut inodes) = (0, RESERVED_INODES);
+    let (mut bytes, mut inodes, mut seen) = (0, RESERVED_INODES, HashSet::new());
     walk(folder, |found| {
-        let content = if found.metadata.is_dir() { BLOCK } else { found.metadata.len() };
+        let content = match found.metadata {
+            file if file.is_dir() => BLOCK,
+            file if file.is_file()
+                && file.nlink() > 1
+                && !seen.insert((file.dev(), file.ino())) =>
+            {
+                0
+            }
+            file => file.len(),
+        };
         let name = found.path.file_name().unwrap_or_default().len() as u64;
         // Its entry in a folder has 8 bytes more than the name, and blocks of those have gaps.
         bytes += content.next_multiple_of(BLOCK) + INODE_SIZE + 2 * (name + 8);

@@ -72,6 +72,7 @@ fn an_older_or_truncated_disk_is_refused() {
     sandbox.redoubt(&Scene::run(), &["--key", "other.key"]).fails_naming(&["truncated"]);
     sandbox.write(DISK, &good);
     scene.assert_opens();
+    assert_eq!(sandbox.redoubt(&Scene::run(), &["--key", "other.key"]).success(), "");
 }
 
 #[test]
