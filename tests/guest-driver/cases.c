@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/redoubt-guest.h>
+#include <linux/redoubt-ultracalls.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +12,7 @@
 #include <unistd.h>
 
 #define DEVICE "/dev/redoubt-guest"
-#define SEALING_KEY 0xc7000201
+#define PSCI_SYSTEM_OFF 0x84000008
 
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
 
@@ -42,7 +43,7 @@ static void extends_only_rems(void)
 
 static void discovers_ultracalls(void)
 {
-	struct redoubt_discover known = {.function = SEALING_KEY}, unknown = {.function = 7};
+	struct redoubt_discover known = {.function = ULTRA_SEALING_KEY}, unknown = {.function = 7};
 
 	CHECK(!ask(REDOUBT_DISCOVER, &known) && known.present && known.revision >> 16 == 1);
 	CHECK(!ask(REDOUBT_DISCOVER, &unknown) && !unknown.present);
@@ -61,6 +62,18 @@ static void gives_no_key_that_the_monitor_refuses(void)
 	CHECK(memcmp(request.key, blank.key, sizeof(blank.key)));
 }
 
+static void passes_on_only_a_realms_ultracalls(void)
+{
+	struct redoubt_ultracall call = {{ULTRA_DISCOVER, ULTRA_ESM}};
+
+	CHECK(!ask(REDOUBT_ULTRACALL, &call) && !call.x[0] && call.x[1] == ULTRA_SIGNATURE);
+	call.x[0] = ULTRA_GRANULE_DELEGATE_RANGE;
+	CHECK(ask(REDOUBT_ULTRACALL, &call) == EOPNOTSUPP);
+	call.x[0] = PSCI_SYSTEM_OFF;
+	CHECK(ask(REDOUBT_ULTRACALL, &call) == EOPNOTSUPP);
+	CHECK(ask(REDOUBT_ULTRACALL, NULL) == EFAULT);
+}
+
 static void refuses_bad_requests(void)
 {
 	CHECK(ask(REDOUBT_GET_PERSONALIZATION, NULL) == EFAULT);
@@ -74,6 +87,7 @@ static void opens_only_for_root(void)
 {
 	CHECK(!chmod(DEVICE, 0666) && !setuid(1000));
 	CHECK(open(DEVICE, O_RDONLY) < 0 && errno == EPERM);
+	CHECK(ask(REDOUBT_ULTRACALL, &(struct redoubt_ultracall){{ULTRA_DISCOVER}}) == EPERM);
 }
 
 int main(void)
@@ -85,6 +99,7 @@ int main(void)
 	extends_only_rems();
 	discovers_ultracalls();
 	gives_no_key_that_the_monitor_refuses();
+	passes_on_only_a_realms_ultracalls();
 	refuses_bad_requests();
 	opens_only_for_root();
 	for (size_t at = 0; at < sizeof(owner.value); at++)

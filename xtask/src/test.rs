@@ -45,10 +45,11 @@ const SUITES: &[Suite] = &[
         home: Home::Program,
         needs: &[
             Part::MACHINE,
+            Part::OPTIONAL,
             &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor],
             &[Part::Sysroot],
         ],
-        slow_needs: &[&[Part::DebianRoots]],
+        slow_needs: &[&[Part::DebianRoots, Part::Bare]],
     },
     Suite { name: "unit", home: Home::Rest, needs: &[], slow_needs: &[] },
     Suite {

@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
+use redoubt_abi::call::Registers;
 use redoubt_abi::ultra::{Approval, SealingFlags};
 use zerocopy::FromZeros;
 use zeroize::{Zeroize, Zeroizing};
@@ -35,6 +36,7 @@ mod uapi {
     nix::ioctl_read!(get_personalization, IOC, 0, [u8; 64]);
     nix::ioctl_write_ptr!(extend, IOC, 1, Extend);
     nix::ioctl_readwrite!(get_sealing_key, IOC, 3, SealingKey);
+    nix::ioctl_readwrite!(ultracall, IOC, 4, super::Registers);
 }
 
 /// Whether this guest is an ordinary VM, and so has nothing to keep from its host.
@@ -80,6 +82,15 @@ impl Driver {
         // SAFETY: the request reads one `Extend`, which outlives the call.
         unsafe { uapi::extend(self.0.as_raw_fd(), &request) }.context("cannot extend a REM")?;
         Ok(())
+    }
+
+    /// Makes the ultracall that `registers` hold, and leaves its answer there.
+    pub fn ultracall(&self, registers: &mut Registers) -> Result<()> {
+        // SAFETY: the request reads and writes one array of this size, which outlives the call.
+        match unsafe { uapi::ultracall(self.0.as_raw_fd(), registers) } {
+            Err(Errno::EOPNOTSUPP) => bail!("the machine's firmware has no such ultracall"),
+            result => result.map(drop).context("cannot make an ultracall"),
+        }
     }
 
     /// Whether the monitor says that there is no root of trust, or is not Redoubt's.

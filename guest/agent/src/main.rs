@@ -11,6 +11,7 @@ mod seal;
 mod sealed;
 mod token;
 mod tool;
+mod ultracall;
 
 use std::convert::Infallible;
 use std::process::ExitCode;

@@ -1,4 +1,4 @@
-//! `redoubt-guest secret`, `token`, `seal` and `unseal`.
+//! `redoubt-guest secret`, `token`, `seal`, `unseal` and `call`.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -14,19 +14,21 @@ use zerocopy::FromZeros;
 
 use crate::driver::Driver;
 use crate::seal::{self, Kind, MAX_SIZE};
-use crate::{NAME, approval, sealed, token};
+use crate::{NAME, approval, sealed, token, ultracall};
 
 const USAGE: &str = "\
 usage: redoubt-guest secret NAME
        redoubt-guest token CHALLENGE_HEX
        redoubt-guest seal [--label TEXT] [--this-guest]
        redoubt-guest unseal [--label TEXT] [--this-guest]
+       redoubt-guest call NAME [NUMBER...]
 
 secret  Writes a secret of the sealed image that this guest was started from.
 token   Writes the realm's attestation token for a challenge of 64 bytes.
 seal    Encrypts stdin, up to 64 MiB, so that it opens only on this machine, in
         the guests that this realm's owner runs.
 unseal  Decrypts stdin. It writes nothing unless all of it is intact.
+call    Makes an ultracall, and prints its results. With no name, lists them.
 
 --label TEXT  Uses the key of that name. `unseal` needs the same label.
 --this-guest  Seals to guests with this very measurement. `unseal` then takes
@@ -41,6 +43,7 @@ enum Verb {
     Token(Challenge),
     Seal(Sealing),
     Unseal(Sealing),
+    Call(ultracall::Request),
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -81,9 +84,10 @@ fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Ver
             other => bail!("{}", other.unexpected()),
         }
     }
-    let (verb, rest) = words.split_first().context("say `token`, `secret`, `seal` or `unseal`")?;
+    let (verb, rest) =
+        words.split_first().context("say `token`, `secret`, `seal`, `unseal` or `call`")?;
     match verb.as_str() {
-        "secret" | "token" if sealing.is_some() => bail!("`{verb}` takes no options"),
+        "secret" | "token" | "call" if sealing.is_some() => bail!("`{verb}` takes no options"),
         "secret" => match rest {
             [name] => Ok(Verb::Secret(name.clone())),
             _ => bail!("`secret` takes one name"),
@@ -94,6 +98,7 @@ fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Ver
         "seal" | "unseal" if !rest.is_empty() => bail!("`{verb}` reads stdin, and takes no file"),
         "seal" => Ok(Verb::Seal(sealing.unwrap_or_default())),
         "unseal" => Ok(Verb::Unseal(sealing.unwrap_or_default())),
+        "call" => ultracall::Request::parse(rest).map(Verb::Call),
         _ => bail!("there is no verb {verb:?}"),
     }
 }
@@ -102,6 +107,7 @@ fn output_of(verb: Verb) -> Result<Vec<u8>> {
     match verb {
         Verb::Help => Ok(format!("{USAGE}\n").into_bytes()),
         Verb::Secret(name) => sealed::secret(&name),
+        Verb::Call(request) => request.make().map(String::into_bytes),
         Verb::Token(challenge) => token::request(&challenge),
         Verb::Seal(Sealing { label, this_guest }) => {
             let kind = if this_guest { Kind::ThisGuest } else { Kind::Owner };
@@ -169,6 +175,9 @@ mod tests {
             ("secret", "one name"),
             ("secret a b", "one name"),
             ("seal secret.txt", "reads stdin"),
+            ("call", "discover FUNCTION"),
+            ("call sealing-key 1", "say `call sealing_key FLAGS APPROVAL LABEL LABEL LABEL LABEL`"),
+            ("call discover 0x1g", "not a number"),
             ("seal --label", "--label"),
             ("unseal --force", "--force"),
         ] {

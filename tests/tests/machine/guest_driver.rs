@@ -8,7 +8,7 @@ use redoubt_launcher::Owner;
 
 use crate::sandbox::Sandbox;
 
-/// Compiles the program against the header that the patches make.
+/// Compiles the program against the header that the patches make, and the ultracalls'.
 fn compile(sandbox: &Sandbox) {
     let tests = Path::new(env!("CARGO_MANIFEST_DIR"));
     let patches = fs::read_dir(tests.join("../guest-kernel-patches")).unwrap();
@@ -18,7 +18,7 @@ fn compile(sandbox: &Sandbox) {
     apply.args(["--git-dir=none", "apply", "--include=include/uapi/*"]).args(patches);
     let mut compile = Command::new("aarch64-linux-gnu-gcc");
     compile.args(["-static", "-Wall", "-Wextra", "-Werror", "-Iinclude/uapi", "-o", "cases"]);
-    compile.arg(tests.join("guest-driver/cases.c"));
+    compile.arg("-I").arg(tests.join("../abi/include")).arg(tests.join("guest-driver/cases.c"));
     for mut step in [apply, compile] {
         assert!(step.current_dir(sandbox.path("")).status().unwrap().success(), "{step:?}");
     }

@@ -25,4 +25,5 @@ mod secure_boot;
 mod slow;
 mod terminal;
 mod tooling;
+mod tracing;
 mod update;

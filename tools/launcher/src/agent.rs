@@ -52,6 +52,8 @@ pub enum Unattested {
     SecureBootOff,
     /// There is no agent, and only a console.
     OwnInitrd,
+    /// Its token is good, but its machine records every call.
+    Traced,
 }
 
 impl fmt::Display for Unattested {
@@ -63,6 +65,7 @@ impl fmt::Display for Unattested {
             Self::SecureBootOff => {
                 "the machine has secure boot off, so any firmware can sign its tokens"
             }
+            Self::Traced => "the machine is traced, so its tokens say that it is being debugged",
             Self::OwnInitrd => {
                 "with --initrd there is only the console, which the host can read and write"
             }

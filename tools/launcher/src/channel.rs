@@ -56,11 +56,13 @@ impl KnownAgent {
         self.key.is_some()
     }
 
-    /// Opens the channel on a `stream` that the host says leads to the agent.
+    /// Opens the channel on a `stream` that the host says leads to the agent. Only if the user
+    /// has `traced` the machine may its token say so.
     pub fn open(
         &mut self,
         mut stream: UnixStream,
         anchor: Option<&Anchor>,
+        traced: bool,
         caller: Caller,
         patience: Duration,
     ) -> Result<Agent> {
@@ -83,7 +85,7 @@ impl KnownAgent {
         if let Ok((realm, anchor)) = attestable {
             let token = peer.token.as_ref().map_err(|reason| anyhow!("it gave no token: {reason}"));
             token
-                .and_then(|token| realm.verify(token, &key, anchor, &owner_key))
+                .and_then(|token| realm.verify(token, &key, anchor, traced, &owner_key))
                 .context("the guest failed attestation, so it was sent no command")?;
             approval = owner.map(|owner| owner.approve(&padded(&realm.rim)));
         }
@@ -103,7 +105,8 @@ impl KnownAgent {
         let open = |_: &mut _| peer.open(signer, purpose);
         let (reader, writer) = within(patience, &mut stream, open).context(refused)?;
         let unattested = match attestable {
-            Ok((_, anchor)) => (!anchor.secure_boot()).then_some(Unattested::SecureBootOff),
+            Ok((_, anchor)) if !anchor.secure_boot() => Some(Unattested::SecureBootOff),
+            Ok(_) => traced.then_some(Unattested::Traced),
             Err(cause) => Some(cause),
         };
         self.key = Some(key);
@@ -117,12 +120,14 @@ impl KnownRealm {
         token: &[u8],
         key: &AgentKey,
         anchor: &Anchor,
+        traced: bool,
         owner: &OwnerKey,
     ) -> Result<()> {
         let mut expected = Expected::new(self.challenge);
         expected.measurement = Some(self.rim.clone());
         expected.owner = Some(personalization(owner));
         expected.allow_debug = !anchor.secure_boot();
+        expected.allow_traced = traced;
         let anchors = Anchors::from_sec1(anchor.public_key())?;
         let claims = Token::parse(token)?.verify(&anchors, &expected)?;
         ensure!(

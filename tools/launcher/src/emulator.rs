@@ -132,10 +132,15 @@ impl Emulator {
             Stub::attach(&mut qemu, &files)
         };
         let stub = probes.gdb.then(attach).transpose()?;
+        probes.trace.iter().try_for_each(|trace| trace.attach(&mut qemu))?;
         let Processes { qemu: process, swtpm, messages } = qemu.spawn()?;
         // A disk that is full or read-only costs the logs, and not the run.
         let (logs, logs_lock) = probes.logs.as_ref().and_then(|store| store.begin().ok()).unzip();
-        let attached = Attached { debugger: stub.as_ref().map(|stub| stub.0.clone()), logs };
+        let attached = Attached {
+            debugger: stub.as_ref().map(|stub| stub.0.clone()),
+            logs,
+            trace: probes.trace.clone(),
+        };
         let emulator = Self {
             process,
             swtpm,

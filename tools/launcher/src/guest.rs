@@ -194,7 +194,8 @@ impl Guest {
         patience: Duration,
     ) -> Result<Agent> {
         let mut known = self.record().agent.context("the guest has no agent")?;
-        let agent = known.open(stream, self.machine.anchor(), caller, patience)?;
+        let (anchor, traced) = (self.machine.anchor(), self.machine.trace().is_some());
+        let agent = known.open(stream, anchor, traced, caller, patience)?;
         self.record.lock().unwrap().agent = Some(known);
         Ok(agent)
     }

@@ -67,7 +67,12 @@ impl Images {
         self.folder.join("flash.bin")
     }
 
-    /// The monitor in that image, for a vendor to sign.
+    /// The same for the monitor's second build, which records every call.
+    pub fn traced_firmware(&self) -> PathBuf {
+        self.folder.join("traced/flash.bin")
+    }
+
+    /// The usual monitor, for a vendor to sign.
     pub fn build(&self) -> Result<Build> {
         trust::read_build(&self.firmware())
     }

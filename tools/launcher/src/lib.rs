@@ -62,6 +62,7 @@ mod sealed;
 mod size;
 mod supervisor;
 mod symbols;
+mod trace;
 mod tree;
 mod trust;
 mod walk;
@@ -94,5 +95,6 @@ pub use self::{
     sealed::{ImageOptions, SealOptions, Secret, root_disk_of, seal},
     size::Size,
     supervisor::supervise,
+    trace::TraceFile,
     trust::Identity,
 };

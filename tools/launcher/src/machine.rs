@@ -9,13 +9,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Error, Result, anyhow, ensure};
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use redoubt_protocol::{host, message::send, stream::relay};
 use serde::Serialize;
 
 use crate::{
     Addition, Agent, Anchor, Debugger, Hardware, Images, MachineFolder, MachineOptions, Needs,
-    Size, additions,
+    Size, TraceFile, additions,
     host::{HOST_PATIENCE, Host},
     input, log,
     patience::within,
@@ -95,6 +95,7 @@ impl Machine {
                     machine.debugger().is_some() || !options.probes.gdb,
                     "the machine is already up, and without --gdb"
                 );
+                machine.check_trace(options.probes.trace.as_ref())?;
                 ensure!(
                     machine.anchor().is_some()
                         || options.firmware.is_some()
@@ -123,6 +124,21 @@ impl Machine {
     /// machine has a time limit, but for ending a guest.
     pub fn debugger(&self) -> Option<&Debugger> {
         self.0.attached.debugger.as_ref()
+    }
+
+    /// Where its calls are recorded, if it is traced.
+    pub fn trace(&self) -> Option<&TraceFile> {
+        self.0.attached.trace.as_ref()
+    }
+
+    fn check_trace(&self, wanted: Option<&TraceFile>) -> Result<()> {
+        match (wanted, self.trace()) {
+            (Some(_), None) => bail!("the machine is already up, and without --trace"),
+            (Some(wanted), Some(file)) if wanted != file => {
+                bail!("the machine is already up, and traces to {}", file.path().display())
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn attached(&self) -> &Attached {

@@ -138,8 +138,9 @@ impl MachineFolder {
             Err(error) if wire::has_gone(&error) => return Err(anyhow!(no_such_guest(name, self))),
             found => found?,
         };
-        let patience = attached_to(self).patience(GUEST_PATIENCE);
-        Ok(NamedGuest { folder: self.clone(), boot, anchor, record, watch, patience })
+        let attached = attached_to(self);
+        let (patience, traced) = (attached.patience(GUEST_PATIENCE), attached.trace.is_some());
+        Ok(NamedGuest { folder: self.clone(), boot, anchor, record, watch, patience, traced })
     }
 }
 
@@ -151,6 +152,7 @@ pub struct NamedGuest {
     record: GuestRecord,
     watch: UnixStream,
     patience: Duration,
+    traced: bool,
 }
 
 impl NamedGuest {
@@ -167,7 +169,13 @@ impl NamedGuest {
         })?;
         let stream = self.reach_agent().map_err(|error| self.explain(error))?;
         agent
-            .open(stream, self.anchor(), Caller::Owner(owner, Purpose::Command), self.patience)
+            .open(
+                stream,
+                self.anchor(),
+                self.traced,
+                Caller::Owner(owner, Purpose::Command),
+                self.patience,
+            )
             .map_err(|error| if was_cut(&error) { self.explain(error) } else { error })
     }
 

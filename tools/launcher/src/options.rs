@@ -83,9 +83,11 @@ impl MachineOptions {
         // cores add nothing.
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let useful_cpus = cores.min(Hardware::MAX_CPUS as usize) as u32;
+        let is_traced = self.probes.trace.is_some();
+        let ours = if is_traced { images.traced_firmware() } else { images.firmware() };
         let hardware = Hardware {
             qemu: resolve(self.qemu.as_ref().unwrap_or(&images.qemu())),
-            firmware: resolve(self.firmware.as_ref().unwrap_or(&images.firmware())),
+            firmware: resolve(self.firmware.as_ref().unwrap_or(&ours)),
             identity: self.identity(folder)?,
             cpus: self.cpus.unwrap_or(needs.cpus.clamp(1, useful_cpus)),
             memory: self
@@ -93,6 +95,10 @@ impl MachineOptions {
                 .map_or(Hardware::DEFAULT_MEMORY.max(needs.machine_memory()), whole_mebibytes),
             icount: self.icount,
         };
+        ensure!(
+            !is_traced || hardware.identity.is_some(),
+            "--trace needs Redoubt's own firmware, and a QEMU with its root of trust"
+        );
         hardware.check()?;
         needs.check(&hardware)?;
         Ok(hardware)

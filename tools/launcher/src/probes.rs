@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{BootLogs, Debugger, LogStore, MachineFolder, log::Log};
+use crate::{BootLogs, Debugger, LogStore, MachineFolder, TraceFile, log::Log};
 
 /// As good as no limit, and yet a time that every system call takes.
 const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
@@ -16,6 +16,9 @@ pub struct Probes {
     pub gdb: bool,
     /// Where to keep what its consoles print.
     pub logs: Option<LogStore>,
+    /// Where to record its calls. That takes a root of trust and the traced firmware, which
+    /// [`MachineOptions::hardware`](crate::MachineOptions::hardware) then chooses.
+    pub trace: Option<TraceFile>,
 }
 
 impl Probes {
@@ -30,6 +33,7 @@ impl Probes {
 pub(crate) struct Attached {
     pub debugger: Option<Debugger>,
     pub logs: Option<BootLogs>,
+    pub trace: Option<TraceFile>,
 }
 
 impl Attached {

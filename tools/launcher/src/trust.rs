@@ -22,7 +22,7 @@ use crate::{
     qemu::{FLASH_SIZE, Invocation},
 };
 
-const ROOT_OF_TRUST: &str = "redoubt-root-of-trust";
+pub(crate) const ROOT_OF_TRUST: &str = "redoubt-root-of-trust";
 const TPM: &str = "tpm-tis-device";
 const LISTING_PATIENCE: Duration = Duration::from_secs(60);
 const LONGEST_LISTING: u64 = 1 << 20;

@@ -10,7 +10,7 @@ use clap::{
 use redoubt_identity::{Hex, Owner, Vendor, VendorKey};
 use redoubt_launcher::{
     Addition, CpuFeatures, Forward, GuestOptions, GuestRecord, HashAlgorithm, Images, LogStore,
-    MachineFolder, MachineOptions, PreparedGuest, Probes, Root, Size,
+    MachineFolder, MachineOptions, PreparedGuest, Probes, Root, Size, TraceFile,
 };
 use redoubt_layout::SealedPlan;
 
@@ -22,6 +22,7 @@ use crate::{
     keyserver::{Keyserver, LaunchArgs},
     runner::Runner,
     seal::Seal,
+    trace::Trace,
     verify::Verify,
 };
 
@@ -89,6 +90,8 @@ pub enum Verb {
     },
     /// Show each layer's console, from a machine that is up or from the last run
     Logs(crate::logs::Logs),
+    /// List, sum up or export the calls that --trace has recorded
+    Trace(Trace),
     /// Print the initial measurement that `run` with these options would have
     #[command(override_usage = "redoubt measure [OPTIONS] [-- COMMAND...]")]
     Measure {
@@ -412,6 +415,10 @@ struct HardwareArgs {
     /// Stop at reset, and print the command that attaches gdb with every layer's symbols
     #[arg(long)]
     gdb: bool,
+    /// Record every call to the monitor, and every exit of a realm, for `redoubt trace`
+    #[arg(long, value_name = "FILE", conflicts_with = "firmware")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(TraceFile::new))]
+    trace: Option<TraceFile>,
 }
 
 impl BootArgs {
@@ -431,7 +438,11 @@ impl BootArgs {
             cpus: hardware.host_cpus,
             memory: hardware.host_memory,
             icount: hardware.icount,
-            probes: Probes { gdb: hardware.gdb, logs: LogStore::of_user().ok() },
+            probes: Probes {
+                gdb: hardware.gdb,
+                logs: LogStore::of_user().ok(),
+                trace: hardware.trace.clone(),
+            },
         }
     }
 

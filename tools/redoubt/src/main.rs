@@ -22,6 +22,7 @@ mod seal;
 mod session;
 mod stdio;
 mod terminal;
+mod trace;
 mod verify;
 
 use std::process;
@@ -60,6 +61,7 @@ fn main() {
             scope::enter(None, move |_| named::stop(&name, &machine))
         }
         Verb::Logs(args) => scope::enter(None, move |_| logs::logs(&args)),
+        Verb::Trace(args) => scope::enter(None, move |_| trace::trace(&args)),
         Verb::Measure { run, json } => {
             scope::enter(run.timeout, move |_| measure::measure(&run, json))
         }

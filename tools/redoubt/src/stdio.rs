@@ -14,7 +14,7 @@ use rustix::{
 use crate::{scope::Scope, terminal};
 
 /// Raise it when a field goes or changes its meaning. New fields need no new version.
-const JSON_VERSION: u32 = 1;
+pub const JSON_VERSION: u32 = 1;
 
 const FOREGROUND_CHECK_PERIOD: Duration = Duration::from_millis(200);
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use redoubt_abi::boot::BootFlags;
 use redoubt_abi::measurement::{HashAlgorithm, REM_COUNT};
 use redoubt_abi::token::{self, CHALLENGE_SIZE, component, lifecycle, platform, realm};
 
@@ -154,6 +155,18 @@ impl RealmClaims {
 }
 
 impl PlatformClaims {
+    /// Whether the machine's firmware records every call, for whoever runs the machine to read.
+    pub fn is_traced(&self) -> bool {
+        self.boot_flags().contains(BootFlags::TRACED)
+    }
+
+    /// None is set in another design's token, whose configuration means something else.
+    pub(crate) fn boot_flags(&self) -> BootFlags {
+        let config = self.config[..].try_into().ok();
+        let ours = config.filter(|_| self.implementation_id == token::implementation_id());
+        BootFlags::from_bits_retain(ours.map_or(0, u64::from_le_bytes))
+    }
+
     pub(crate) fn decode(payload: &[u8]) -> Result<Self> {
         let claims = Item::decode(payload)?;
         let claims = claims.map()?;

@@ -1,6 +1,7 @@
 //! A token, and the chain of checks from an anchor to its claims.
 
 use p384::ecdsa::VerifyingKey;
+use redoubt_abi::boot::BootFlags;
 use redoubt_abi::token::{CHALLENGE_SIZE, COLLECTION_TAG, PLATFORM_TOKEN, REALM_TOKEN, lifecycle};
 use sha2::{Digest, Sha256, Sha384, Sha512};
 
@@ -24,12 +25,14 @@ pub struct Expected {
     pub owner: Option<[u8; 64]>,
     /// Whether a machine with secure boot off will do. It runs any firmware.
     pub allow_debug: bool,
+    /// Whether a traced machine will do. Whoever runs it reads the arguments of its realms' calls.
+    pub allow_traced: bool,
 }
 
 impl Expected {
     /// Any realm on a secured machine, if it answers `challenge`.
     pub fn new(challenge: [u8; CHALLENGE_SIZE]) -> Self {
-        Self { challenge, measurement: None, owner: None, allow_debug: false }
+        Self { challenge, measurement: None, owner: None, allow_debug: false, allow_traced: false }
     }
 }
 
@@ -133,6 +136,12 @@ fn check_life_cycle(platform: &PlatformClaims, expected: &Expected) -> Result<()
     let cause = match platform.life_cycle.state() {
         lifecycle::SECURED => return Ok(()),
         lifecycle::RECOVERABLE_DEBUG if expected.allow_debug => return Ok(()),
+        lifecycle::RECOVERABLE_DEBUG if platform.is_traced() => {
+            if expected.allow_traced && platform.boot_flags().contains(BootFlags::SECURE_BOOT) {
+                return Ok(());
+            }
+            ", as it is traced"
+        }
         lifecycle::RECOVERABLE_DEBUG => ", as with secure boot off",
         lifecycle::ASSEMBLY_AND_TEST => ", as with no root of trust",
         _ => "",

@@ -6,3 +6,4 @@ mod folders;
 mod identity;
 mod kvm;
 mod large;
+mod tutorial;
