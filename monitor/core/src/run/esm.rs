@@ -16,7 +16,7 @@ use super::memory::{Place, Unreachable};
 use crate::esm::{Esm, SealedRealm, Stage};
 use crate::granule::Guard;
 
-/// Decrypting these takes about as long as checking the operand's signature.
+/// Bounds how long an interrupt, or a command on the same realm, waits for a step.
 const PAGES_PER_STEP: usize = 16;
 
 /// How a step went, if nothing stopped it.

@@ -3,7 +3,9 @@
 mod file;
 mod root_disk;
 mod running;
+mod shared_tpm;
 mod slow;
+mod tap;
 
 use std::sync::Arc;
 
