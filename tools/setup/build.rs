@@ -4,6 +4,10 @@
 //! Every edit of the monitor would then recompile the launcher and all above it. So xtask's
 //! `redoubt`, and debug builds in the checkout, carry nothing.
 
+#[allow(dead_code)]
+#[path = "src/packages.rs"]
+mod packages;
+
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
@@ -33,6 +37,9 @@ const CHECKOUT: &str = "REDOUBT_CHECKOUT";
 
 fn main() -> io::Result<()> {
     println!("cargo::rerun-if-env-changed={CHECKOUT}");
+    if !variable("CARGO_FEATURE_CHECK_LIBRARIES").is_empty() {
+        check_libraries();
+    }
     let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
     let mut files = Vec::new();
     if carries_source(&root) {
@@ -52,6 +59,16 @@ fn main() -> io::Result<()> {
     }
     println!("cargo::rustc-env=SOURCE_HASH={:016x}", hash.finish());
     fs::write(Path::new(&variable("OUT_DIR")).join("source.rs"), format!("&[{table}]"))
+}
+
+/// The crates that link these libraries do not say which packages have them. Cargo runs this script
+/// before theirs, because more crates wait for it.
+fn check_libraries() {
+    let missing = packages::missing(&[packages::PROGRAM]);
+    if !missing.is_empty() {
+        println!("cargo::error=Redoubt needs some system packages. To get them:");
+        println!("cargo::error=    {}", packages::how_to_install(&missing));
+    }
 }
 
 fn carries_source(root: &Path) -> bool {

@@ -95,7 +95,7 @@ impl Invocation {
     pub fn spawn(self) -> Result<Processes> {
         let (messages, theirs) = UnixStream::pair()?;
         let swtpm = self.swtpm.map(|swtpm| swtpm.spawn(theirs.try_clone()?)).transpose();
-        let swtpm = swtpm.context("cannot start swtpm (install the package of that name)")?;
+        let swtpm = swtpm.with_context(redoubt_setup::packages::cannot_start_swtpm)?;
         let failure =
             format!("cannot start QEMU ({})", self.launch.command.get_program().display());
         let qemu = self.launch.spawn(theirs).inspect_err(|_| swtpm.iter().for_each(Tethered::end));

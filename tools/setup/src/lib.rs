@@ -12,6 +12,8 @@ use std::path::{self, PathBuf};
 
 use anyhow::{Context, Result};
 
+pub use self::packages::find_program;
+
 /// Names the folder of images.
 pub const IMAGES_VARIABLE: &str = "REDOUBT_IMAGES";
 
@@ -21,11 +23,4 @@ pub fn path_from_env(variable: &str) -> Result<Option<PathBuf>> {
         .filter(|value| !value.is_empty())
         .map(|value| path::absolute(value).with_context(|| format!("{variable} is not a path")))
         .transpose()
-}
-
-/// Finds a program in `PATH`, or in the folders that Debian puts only in root's.
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
-    folders.map(|folder| folder.join(name)).find(|program| program.is_file())
 }

@@ -1,10 +1,11 @@
 //! The system packages, by what needs them. There is no other list.
 
 use std::cell::LazyCell;
+use std::env;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use self::Sign::{Headers, Installed, Library, Program};
-use crate::find_program;
 
 /// A package by its name in Debian 12, and how to tell that it is there.
 pub struct Package(&'static str, Sign);
@@ -126,14 +127,26 @@ pub fn missing(lists: &[&[Package]]) -> Vec<&'static str> {
     packages.filter(|package| !is_present(package)).map(|package| package.0).collect()
 }
 
+/// What to tell a user whose swtpm does not start.
+pub fn cannot_start_swtpm() -> String {
+    format!("cannot start swtpm (to get it: {})", how_to_install(&names(&[RUN])))
+}
+
 /// The command that installs these packages, or elsewhere than on Debian what to do.
 pub fn how_to_install(names: &[&str]) -> String {
     let names = names.join(" ");
-    if std::path::Path::new("/etc/debian_version").exists() {
+    if Path::new("/etc/debian_version").exists() {
         format!("sudo apt-get update && sudo apt-get install --no-install-recommends {names}")
     } else {
         format!("install your system's equivalents of these Debian packages: {names}")
     }
+}
+
+/// Finds a program in `PATH`, or in the folders that Debian puts only in root's.
+pub fn find_program(name: &str) -> Option<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&path).chain(["/usr/sbin", "/sbin"].map(PathBuf::from));
+    folders.map(|folder| folder.join(name)).find(|program| program.is_file())
 }
 
 /// What a program prints, if there is such a program.

@@ -39,7 +39,9 @@ pub fn gather(checkout: &Checkout, step: &Step, root: &Path, contact: Option<&st
     };
     take(&qemu, ".orig.tar.xz", &["*/COPYING", "*/COPYING.LIB", "*/LICENSE"], "qemu")?;
     take(&qemu, ".debian.tar.xz", &["debian/changelog", "debian/copyright"], "qemu")?;
-    take(&linux.join("usr/src"), ".tar.xz", &["*/COPYING", "*/LICENSES"], "linux")?;
+    let terms =
+        ["*/COPYING", "*/LICENSES/exceptions/Linux-syscall-note", "*/LICENSES/preferred/GPL-2.0"];
+    take(&linux.join("usr/src"), ".tar.xz", &terms, "linux")?;
 
     let mut offer = include_str!("offer.md").to_owned();
     let notices = |package: PathBuf| files::find(&package.join("usr/share/doc"), "");

@@ -71,7 +71,7 @@ impl Swtpm {
         };
         // SAFETY: `tether` only makes system calls, so it may run between fork and exec.
         let spawned = unsafe { command.pre_exec(tether) }.spawn();
-        spawned.map(Self).context("cannot start swtpm (install the package of that name)")
+        spawned.map(Self).with_context(redoubt_setup::packages::cannot_start_swtpm)
     }
 
     /// Ends swtpm, and adds to `error` what it has printed.

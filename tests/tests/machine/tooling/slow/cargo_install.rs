@@ -17,6 +17,9 @@ use crate::tooling::{checkout, exits, finding, json, success};
 
 const TARGETS: [&str; 2] = ["aarch64-unknown-linux-gnu", "aarch64-unknown-none-softfloat"];
 
+/// Hides the libraries' headers, as if their packages were not installed.
+const NO_LIBRARIES: &str = "PKG_CONFIG_PATH= PKG_CONFIG_LIBDIR=/none";
+
 /// Removes all of an earlier run but compiled crates, and of those Redoubt's own.
 const FORGET: &str = "rm -rf repository project .local .cargo/bin .cargo/git .cargo/.crates* \
     .cache/redoubt/v1/results target/release/*/*redoubt* target/release/.fingerprint/redoubt*";
@@ -28,11 +31,11 @@ const SET_UP: &str = r#"mkdir -p .cache/redoubt/v1 repository project/src
     git init --quiet; git add --all
     git -c user.name=Tester -c user.email=tester@example.com commit --quiet --message=Source"#;
 
-/// Only the settings are not as in the manual. They make compiling quicker.
-const INSTALL: &str = r#"export CARGO_TARGET_DIR="$HOME/target" CARGO_PROFILE_RELEASE_OPT_LEVEL=0
-    cargo install --git "file://$HOME/repository" redoubt
+/// These only make compiling quicker.
+const SETTINGS: &str = r#"export CARGO_TARGET_DIR="$HOME/target" CARGO_PROFILE_RELEASE_OPT_LEVEL=0"#;
+const INSTALL: &str = r#"cargo install --git "file://$HOME/repository" redoubt"#;
 
-    cd project
+const BUILD_PROJECT: &str = r#"cd project
     cp ../repository/tools/launcher/examples/realm.rs src/main.rs
     cat > Cargo.toml <<END
     [package]
@@ -55,14 +58,17 @@ fn an_installed_redoubt_runs_a_realm_with_every_checkout_gone() {
     shell.args(["-ec", pack, "sh"]).arg(user.given.join("source.tar"));
     success(shell.current_dir(checkout()));
 
-    for script in [FORGET, SET_UP, INSTALL, "rm -rf repository project .cargo/git"] {
-        user.run(script);
-    }
+    user.run(&[FORGET, SET_UP].join("\n"));
+    let (_, message) = exits(101, &mut user.shell(&format!("{SETTINGS}\n{NO_LIBRARIES} {INSTALL}")));
+    assert!(message.contains("install") && message.contains(" libtss2-dev"), "{message}");
+    user.run(&[SETTINGS, INSTALL, BUILD_PROJECT].join("\n"));
+    user.run("rm -rf repository project .cargo/git");
+
     let images = || finding(&json(&user.run("redoubt doctor --json")), "images")["detail"].clone();
     assert!(images().to_string().contains("first use"));
 
     // Nothing is built yet, so a user who lacks a library learns what to install.
-    let (_, message) = exits(125, &mut user.shell("PKG_CONFIG_LIBDIR=/none redoubt run -- true"));
+    let (_, message) = exits(125, &mut user.shell(&format!("{NO_LIBRARIES} redoubt run -- true")));
     assert!(message.contains("install") && message.contains(" libglib2.0-dev"), "{message}");
 
     // The variables are what another project's `cargo test` might hand to its runner.
