@@ -81,6 +81,7 @@ pub const BUILD: &[Package] = &[
 pub const TEST: &[Package] = &[
     Package("cryptsetup-bin", Program("cryptsetup")),
     Package("fish", Program("fish")),
+    Package("openssl", Program("openssl")),
     Package("tpm2-tools", Program("tpm2_eventlog")),
     Package("zsh", Program("zsh")),
     Package("zstd", Program("zstd")),
