@@ -42,7 +42,7 @@ fn main() {
     });
     // The first build of the images must not count against `--timeout`.
     if !keeper
-        && matches!(verb, Verb::Run(_) | Verb::Start(_))
+        && matches!(verb, Verb::Run(_) | Verb::Runner(_) | Verb::Start(_))
         && let Err(error) = Images::get()
     {
         scope::finish(Err(error));
