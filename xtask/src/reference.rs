@@ -26,8 +26,8 @@ pub fn header() -> String {
     let define = |name: &str, value: String| format!("#define ULTRA_{name:<28} {value}\n");
     let mut text = format!(
         "/* SPDX-License-Identifier: MIT OR Apache-2.0 */\n\
-         /* Redoubt's ultracalls. {COMMAND} writes this from abi/src/ultra.rs. */\n\
-         /* clang-format off */\n\n\
+         /* clang-format off */\n\
+         /* Redoubt's ultracalls. {COMMAND} writes this from abi/src/ultra.rs. */\n\n\
          #ifndef _LINUX_REDOUBT_ULTRACALLS_H\n#define _LINUX_REDOUBT_ULTRACALLS_H\n\n"
     );
     text += &define("SIGNATURE", format!("{SIGNATURE:#x}ULL"));

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
-/* Redoubt's ultracalls. `cargo xtask build reference` writes this from abi/src/ultra.rs. */
 /* clang-format off */
+/* Redoubt's ultracalls. `cargo xtask build reference` writes this from abi/src/ultra.rs. */
 
 #ifndef _LINUX_REDOUBT_ULTRACALLS_H
 #define _LINUX_REDOUBT_ULTRACALLS_H
