@@ -8,7 +8,7 @@ use redoubt_launcher::Owner;
 use redoubt_protocol::command::{self, ByteBuf, Command, Event};
 use redoubt_protocol::host::{self, GuestId};
 
-use crate::hostile_host::{Conduct, MACHINE, Towards};
+use crate::hostile_host::{Conduct, Towards};
 use crate::kernels::initrd;
 use crate::sandbox::wait_until;
 use crate::sealed::{IMAGE, REVEAL, SECRET, Scene, authorize, seal, user};
@@ -100,7 +100,11 @@ fn a_sealed_image_needs_neither_a_command_nor_an_agent() {
     seal_with("--initrd initrd --append quiet");
     assert!(sandbox.redoubt(&Scene::run(), &[]).success().contains(SECRET));
 
-    let unsealed = sandbox.redoubt(&format!("exec keeper --machine {MACHINE} -- {REVEAL}"), &[]);
+    // A realm that is not sealed has nothing for a visitor, and no secrets.
+    sandbox.redoubt("start unsealed", &[]).success();
+    let visit = ask(&scene, scene.host.last_start().1, None, Purpose::Visit);
+    assert!(visit.unwrap_err().to_string().contains("no command of its own"));
+    let unsealed = sandbox.redoubt(&format!("exec unsealed -- {REVEAL}"), &[]);
     unsealed.exits(1);
     assert!(String::from_utf8_lossy(&unsealed.stderr).contains("not started from a sealed image"));
 }
