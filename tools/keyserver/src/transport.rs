@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use openssl::{
     hash::MessageDigest,
     ssl::{HandshakeError, SslAcceptor, SslConnector, SslFiletype, SslMethod, SslVersion},
@@ -89,6 +89,7 @@ pub fn accept(socket: Timed, tls: Option<&SslAcceptor>) -> Result<Connection> {
 
 /// With `authorities`, a PEM file, the server's certificate must come from one of those alone.
 pub fn connect(url: &Url, authorities: Option<&Path>, patience: Duration) -> Result<Connection> {
+    ensure!(url.tls || authorities.is_none(), "--keyserver-ca needs an https:// URL");
     let tls = url.tls.then(|| connector(authorities)).transpose()?;
     let mut socket = Err(anyhow!("its name has no address that may be used"));
     for address in (url.host.as_str(), url.port).to_socket_addrs()? {

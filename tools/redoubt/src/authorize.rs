@@ -67,9 +67,9 @@ impl Target {
     }
 }
 
-/// A pipe counts too.
+/// A pipe counts too, and a mistyped file's name must not become a new machine.
 fn is_file(path: &Path) -> bool {
-    path.exists() && !path.is_dir()
+    !path.is_dir() && (path.exists() || path.extension().is_some_and(|kind| kind == "json"))
 }
 
 pub fn authorize(args: &Authorize) -> Result<u8> {

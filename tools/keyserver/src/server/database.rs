@@ -5,6 +5,8 @@ use std::{fs::File, os::unix::fs::OpenOptionsExt, path::Path};
 use anyhow::{Context, Result, ensure};
 use rusqlite::{Connection, Params};
 
+use super::hsm;
+
 pub const FILE: &str = "records.sqlite";
 /// `RDKS`, in the file's header.
 const APPLICATION: i64 = 0x5244_4b53;
@@ -22,6 +24,8 @@ pub fn open(folder: &Path) -> Result<Connection> {
             "PRAGMA synchronous = EXTRA; PRAGMA secure_delete = ON; PRAGMA foreign_keys = ON",
         )?;
         if !exists(&database, "SELECT 1 FROM sqlite_schema", [])? {
+            // The token is made later. To start anew would destroy it, and forget revocations.
+            ensure!(!folder.join(hsm::OWN).exists(), "it has been emptied");
             let set_up = database.transaction()?;
             set_up.execute_batch(include_str!("schema.sql"))?;
             set_up.pragma_update(None, "application_id", APPLICATION)?;

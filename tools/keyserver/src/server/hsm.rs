@@ -27,7 +27,7 @@ const SOFTHSM: [&str; 3] = [
     "/usr/local/lib/softhsm/libsofthsm2.so",
 ];
 /// The server's own token is in this part of its folder, with the next two files.
-const OWN: &str = "softhsm";
+pub const OWN: &str = "softhsm";
 const CONFIGURATION: &str = "softhsm2.conf";
 const PIN: &str = "pin";
 const OWN_LABEL: &str = "redoubt";
