@@ -1,6 +1,8 @@
 //! Sealed images: where they open, for whom, and all that keeps them shut.
 
 mod file;
+mod keyserver;
+mod lockboxes;
 mod root_disk;
 mod running;
 mod shared_tpm;

@@ -1,0 +1,97 @@
+//! Retiring, several values of PCR 6, and `authorize` under `kill -9` and in a crowd.
+
+use std::thread;
+use std::time::Instant;
+
+use redoubt_abi::boot::digest;
+use redoubt_abi::esm::Failure;
+use redoubt_identity::VendorKey;
+use rustix::process::Signal;
+
+use crate::sandbox::Sandbox;
+use crate::sealed::lockboxes::{export, machines};
+use crate::sealed::{IMAGE, assert_opens, assert_refused, authorize, seal, user};
+
+const KEEP_UP: &str = "start keeper --machine m --normal --memory 64M --host-cpus 1";
+
+/// Runs `line` once, and then kills it at moments spread over as long as that took.
+fn kill_throughout(sandbox: &Sandbox, line: &str, mut check: impl FnMut()) {
+    const MOMENTS: u32 = 25;
+    let started = Instant::now();
+    sandbox.redoubt(line, &[]).success();
+    let whole = started.elapsed();
+    for moment in 0..MOMENTS {
+        check();
+        let running = sandbox.spawn(line, &[]);
+        thread::sleep(whole * moment / MOMENTS);
+        running.signal(Signal::KILL);
+        running.finish();
+    }
+    check();
+    sandbox.assert_nothing_is_left_running();
+}
+
+#[test]
+fn a_retired_machine_opens_no_lockbox_that_it_kept_until_it_is_authorized_anew() {
+    let sandbox = user();
+    seal(&sandbox, "", "true");
+    sandbox.redoubt("retire --machine m", &[]).fails_naming(&["no machine"]);
+    sandbox.redoubt(KEEP_UP, &[]).success();
+    let before = export(&sandbox, "m", "before.json");
+    authorize(&sandbox, "--machine m");
+    sandbox.redoubt("retire --machine m", &[]).fails_naming(&["is up"]);
+    assert_opens(&sandbox, "--machine m");
+    sandbox.redoubt("stop keeper --machine m", &[]).success();
+
+    kill_throughout(&sandbox, "retire --machine m", || {
+        let after = export(&sandbox, "m", "after.json");
+        assert_ne!(after.storage_key, before.storage_key);
+        assert_eq!(after.endorsement_certificate, before.endorsement_certificate);
+    });
+    sandbox.redoubt(KEEP_UP, &[]).success();
+    assert_refused(&sandbox, "--machine m", &[Failure::OtherMachine.text()]);
+    authorize(&sandbox, "--machine m");
+    assert_opens(&sandbox, "--machine m");
+}
+
+#[test]
+fn a_lockbox_opens_under_each_of_its_values_of_pcr_6_and_no_other() {
+    let sandbox = user();
+    seal(&sandbox, "", "true");
+    sandbox.redoubt(KEEP_UP, &[]).success();
+    let vendor = VendorKey::open(Some(&sandbox.path("redoubt/vendor"))).unwrap();
+    let first = export(&sandbox, "m", "m.json").check(&vendor).unwrap().pcr6;
+    let second = digest(&[first, [0; 32]].concat());
+    let values = [[1; 32], second, [2; 32], [3; 32], [4; 32], [5; 32], [6; 32], first];
+    let options = values.map(|value| format!(" --pcr6 {}", hex::encode(value))).concat();
+    authorize(&sandbox, &format!("--machine m {options}"));
+
+    let extend =
+        format!("80020000004100000182000000060000000940000009000000000000000001000b{:064}", 0);
+    let extend = format!("echo {extend} | xxd -r -p >/dev/tpm0");
+    for _ in [first, second] {
+        assert_opens(&sandbox, "--machine m");
+        sandbox.script("run --on-host --machine m", &extend);
+    }
+    assert_refused(&sandbox, "--machine m", &[Failure::Pcr.text()]);
+}
+
+#[test]
+fn authorize_loses_nothing_when_it_is_killed_or_runs_many_times_at_once() {
+    let sandbox = user();
+    seal(&sandbox, "", "true");
+    let serial = |name: &str| export(&sandbox, name, "file").serial().unwrap().to_string();
+    let names = ["a", "b", "c", "d", "e", "f"];
+    let mut all = names.map(serial).to_vec();
+    all.sort();
+    let start = |name| sandbox.spawn(&format!("authorize {IMAGE} --machine {name}"), &[]);
+    for running in names.map(start) {
+        running.finish().success();
+    }
+    assert_eq!(machines(&sandbox), all);
+
+    let again = format!("authorize {IMAGE} --machine a");
+    kill_throughout(&sandbox, &again, || assert_eq!(machines(&sandbox), all));
+    assert_opens(&sandbox, "--machine a");
+    authorize(&sandbox, "--machine b --remove");
+}
