@@ -104,9 +104,10 @@ impl Part {
             return [Self::MACHINE, Self::OPTIONAL].concat();
         }
         let boots = matches!(own[..], ["run" | "runner" | "start", ..] | ["demo", _, ..]);
-        let boots = boots && own != ["demo", "--json"];
+        let enrols = matches!(own[..], ["keyserver", "enrol" | "enroll", ..]);
+        let boots = (boots || enrols) && own != ["demo", "--json"];
         let measures = matches!(own[..], ["measure" | "seal", ..]);
-        let makes_machine = matches!(own[..], ["anchors", ..] | ["machine", _, ..]);
+        let makes_machine = matches!(own[..], ["anchors" | "authorize", ..] | ["machine", _, ..]);
         if !(boots || measures || makes_machine) || has("--help") || has("-h") {
             return vec![Self::Redoubt];
         }
