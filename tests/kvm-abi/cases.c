@@ -61,6 +61,8 @@ static void bad_calls(void)
 	EXPECT(realm_init_ram(&vm, RAM, SMALL + PAGE), -EINVAL);
 	EXPECT(realm_init_ram(&vm, RAM + PAGE, 5 * MIB), 0);
 	EXPECT(realm_init_ram(&vm, RAM, PAGE), -EBUSY);
+	EXPECT(realm_load_with(&vm, 4, RAM, PAGE, guest_start), -EINVAL);
+	EXPECT(realm_load_with(&vm, LOAD_MOVE, RAM, PAGE, guest_start), -EINVAL);
 	EXPECT(realm_load(&vm, RAM, PAGE, guest_start), 0);
 	EXPECT(realm_load(&vm, RAM, PAGE, guest_start), -EEXIST);
 	EXPECT(realm_init_ram(&vm, RAM + 8 * MIB, PAGE), -EBUSY);
@@ -134,6 +136,36 @@ static void measurement(void)
 	use_ultracalls(0);
 	EXPECT(start_of_rim(SMALL, 1), rim);
 	use_ultracalls(1);
+}
+
+// Returns the start of the RIM of a realm that has two pages loaded, and finds `value` in them.
+static long rim_after_load(uint64_t flags, long value)
+{
+	struct vm vm = vm_open(IPA_BITS, RAM, SMALL);
+	long *first = scratch(&vm), *last = first + 2 * PAGE / sizeof *first - 1;
+	first[0] = last[0] = last[1] = value;
+	EXPECT(realm_create(&vm, 0, 2), 0);
+	EXPECT(realm_init_ram(&vm, RAM, SMALL), 0);
+	EXPECT(realm_load(&vm, RAM, guest_end - guest_start, guest_start), 0);
+	EXPECT(realm_load_with(&vm, flags, SCRATCH, 2 * PAGE, flags & LOAD_MOVE ? NULL : first), 0);
+	EXPECT(first[0] | last[0], flags & LOAD_MOVE ? 0 : value);
+	EXPECT(last[1], value);
+
+	vm_add_cpus(&vm, 1, guest_reading_rim);
+	EXPECT(realm_activate(&vm), 0);
+	long rim = vm_report(&vm);
+	EXPECT(vm_report(&vm), value);
+	vm_close(&vm);
+	return rim;
+}
+
+static void load_flags(void)
+{
+	long measured = rim_after_load(0, 1), unmeasured = rim_after_load(LOAD_UNMEASURED, 1);
+	EXPECT(measured != unmeasured && measured != rim_after_load(0, 2), 1);
+	EXPECT(rim_after_load(LOAD_UNMEASURED, 2), unmeasured);
+	EXPECT(rim_after_load(LOAD_MOVE, 1), measured);
+	EXPECT(rim_after_load(LOAD_MOVE | LOAD_UNMEASURED, 2), unmeasured);
 }
 
 static void mmio(void)
@@ -416,7 +448,7 @@ static const struct {
 	{"mmio", mmio},		  {"host_calls", host_calls}, {"power_cycles", power_cycles},
 	{"views", views},	  {"discards", discards},     {"ripas", ripas},
 	{"kills", kills},	  {"exhaustion", exhaustion}, {"touches", touches},
-	{"features", features},	  {"blocks", blocks},
+	{"features", features},	  {"blocks", blocks},	      {"load_flags", load_flags},
 };
 
 int main(int count, char **arguments)

@@ -162,6 +162,9 @@ guest guest_touching_all_memory
 guest guest_reading_rim
 	call	RSI_MEASUREMENT_READ, 0
 	report	x1
+	ldr	x0, =SCRATCH
+	ldr	x0, [x0]
+	report	x0
 	b	power_off
 
 power_off:

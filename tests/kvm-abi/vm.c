@@ -76,7 +76,14 @@ long realm_init_ram(struct vm *vm, uint64_t base, uint64_t size)
 
 long realm_load(struct vm *vm, uint64_t base, uint64_t size, const void *source)
 {
-	return control(vm->fd, KVM_ARM_REALM_LOAD, (uint64_t[]){0, base, size, (uintptr_t)source});
+	return realm_load_with(vm, 0, base, size, source);
+}
+
+long realm_load_with(struct vm *vm, uint64_t flags, uint64_t base, uint64_t size,
+		     const void *source)
+{
+	uint64_t request[] = {flags, base, size, (uintptr_t)source};
+	return control(vm->fd, KVM_ARM_REALM_LOAD, request);
 }
 
 long realm_activate(struct vm *vm)

@@ -9,6 +9,9 @@
 #define PAGE 4096L
 #define MIB (1L << 20)
 
+#define LOAD_UNMEASURED 1
+#define LOAD_MOVE 2
+
 // Ends the program unless the two are equal.
 #define EXPECT(actual, expected) expect(actual, expected, #actual, __FILE__, __LINE__)
 void expect(long actual, long expected, const char *text, const char *file, int line);
@@ -34,6 +37,8 @@ extern const char guest_start[], guest_end[];
 long realm_create(struct vm *vm, uint8_t hash, uint8_t breakpoints);
 long realm_init_ram(struct vm *vm, uint64_t base, uint64_t size);
 long realm_load(struct vm *vm, uint64_t base, uint64_t size, const void *source);
+long realm_load_with(struct vm *vm, uint64_t flags, uint64_t base, uint64_t size,
+		     const void *source);
 long realm_activate(struct vm *vm);
 long vm_set_slot(struct vm *vm, uint32_t slot, uint32_t flags, uint64_t base, uint64_t size);
 long vm_init_cpu(struct vm *vm, int index);

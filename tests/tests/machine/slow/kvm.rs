@@ -20,6 +20,11 @@ fn kvm_builds_realms_of_every_width_and_refuses_bad_calls() {
 }
 
 #[test]
+fn kvm_loads_pages_unmeasured_or_moves_them_out_of_the_hosts_memory() {
+    passes("load_flags");
+}
+
+#[test]
 fn kvm_serves_a_realms_mmio_host_calls_and_power_cycles() {
     passes("mmio host_calls power_cycles");
 }
