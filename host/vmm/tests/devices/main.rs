@@ -5,6 +5,7 @@ mod console;
 mod driver;
 mod net;
 mod options;
+mod tpm;
 mod transport;
 mod uart;
 mod vsock;

@@ -23,6 +23,7 @@ fn a_bad_option_is_refused_with_its_cause() {
         (&too_long, "at most 64 bytes"),
         ("--disk-fd 1", "not a descriptor of its own"),
         ("--disk-fd 5 --disk-fd 5", "not a descriptor of its own"),
+        ("--plan plan", "--plan fixes"),
         ("--fast", "--fast"),
     ] {
         let error = parse(extra).unwrap_err();
