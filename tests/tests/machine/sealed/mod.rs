@@ -3,6 +3,7 @@
 mod file;
 mod keyserver;
 mod lockboxes;
+mod promote;
 mod root_disk;
 mod running;
 mod shared_tpm;

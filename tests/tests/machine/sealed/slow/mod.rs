@@ -3,6 +3,8 @@
 mod callers;
 mod lockboxes;
 mod machines;
+mod promote;
+mod relay;
 mod root_disk;
 mod secrecy;
 mod tampering;
