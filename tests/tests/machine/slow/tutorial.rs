@@ -13,6 +13,16 @@ const DECLARATIONS: &str = "abi/src/ultra.rs";
 /// The tutorial's own number, and the shortest of its commands that compiles the monitor.
 const NUMBER: &str = "0xc700_02f0";
 const COMPILE: &str = "cargo test -p redoubt-core rem_is_used";
+/// These need no speed here, and optimizing them takes long.
+const TOOLS: [&str; 7] = [
+    "redoubt",
+    "redoubt-identity",
+    "redoubt-image",
+    "redoubt-keyserver",
+    "redoubt-launcher",
+    "redoubt-lockbox",
+    "redoubt-verifier",
+];
 
 struct Checkout {
     root: PathBuf,
@@ -38,6 +48,8 @@ impl Checkout {
         // Another version keeps the copy's objects apart from those of the original.
         let version = format!("[workspace.package]\nversion = \"{}", env!("CARGO_PKG_VERSION"));
         this.edit("Cargo.toml", |text| text.replace(&version, &format!("{version}-tutorial")));
+        let quick = TOOLS.map(|name| format!("[profile.release.package.{name}]\nopt-level = 0\n"));
+        this.edit("Cargo.toml", |text| text.to_owned() + &quick.concat());
         this
     }
 

@@ -89,7 +89,44 @@ fn a_sealed_image_does_not_open_on_a_traced_machine() {
 }
 
 mod slow {
+    use std::io::Write;
+    use std::process::Command;
+
+    use redoubt_launcher::{Emulator, Hardware, Identity, Probes, TraceFile};
+
     use super::*;
+
+    #[test]
+    fn the_call_in_which_the_monitor_panics_is_the_last_in_the_trace() {
+        let sandbox = Sandbox::new();
+        let [machine, vendor, trace] =
+            ["machine", "vendor", "trace"].map(|name| sandbox.path(name));
+        let hardware = Hardware {
+            firmware: images().traced_firmware(),
+            identity: Some(Identity { machine, vendor, copy: true }),
+            ..Hardware::new(&images())
+        };
+        let trace = Some(TraceFile::new(trace).unwrap());
+        let probes = Probes { gdb: true, trace, ..Probes::default() };
+        let emulator =
+            Emulator::boot_payload_with(&hardware, &images().bare_host(), &probes).unwrap();
+        emulator.uart().unwrap().write_all(b"realm_psci::cpu_on_failure_conditions\n").unwrap();
+
+        // No caller can make it panic. This spoils it as it is about to enter a realm.
+        let gdb = emulator.debugger().unwrap().command();
+        let spoil =
+            "-ex 'set language c' -ex 'break *run_from_el2' -ex continue -ex 'set $pc = 0xbad000'";
+        let script = format!("timeout 600 {gdb} -nx -batch {spoil}");
+        let said = Command::new("sh").args(["-c", &script]).output().unwrap();
+        let error = emulator.wait().expect_err(&format!("{said:?}")).to_string();
+        assert!(
+            error.contains("monitor panic") && error.contains("backtrace of the RMM"),
+            "{error}"
+        );
+
+        let last = story(&sandbox, "").pop().unwrap();
+        assert!(last.starts_with("RMI_REC_ENTER") && last.ends_with("-> unfinished"), "{last}");
+    }
 
     #[test]
     fn a_started_machine_traces_all_its_guests_and_cpus_until_it_is_off() {
