@@ -171,7 +171,7 @@ fn a_copy_boots_beside_its_machine_and_leaves_nothing_when_it_is_killed() {
 }
 
 /// Kills `redoubt LINE` at moments that spread over the time that it takes. `next` follows each run.
-fn kill_at_many_moments(sandbox: &Sandbox, line: &str, moments: u32, mut next: impl FnMut()) {
+pub fn kill_at_many_moments(sandbox: &Sandbox, line: &str, moments: u32, mut next: impl FnMut()) {
     let start = Instant::now();
     assert!(sandbox.command(line, &[]).output().unwrap().status.success());
     let duration = start.elapsed();

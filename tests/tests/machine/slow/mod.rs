@@ -3,7 +3,7 @@
 mod agents;
 mod bouncing;
 mod folders;
-mod identity;
+pub mod identity;
 mod kvm;
 mod large;
 mod tutorial;

@@ -1,35 +1,14 @@
 //! Retiring, several values of PCR 6, and `authorize` under `kill -9` and in a crowd.
 
-use std::thread;
-use std::time::Instant;
-
 use redoubt_abi::boot::digest;
 use redoubt_abi::esm::Failure;
-use redoubt_identity::VendorKey;
-use rustix::process::Signal;
+use redoubt_identity::{Machine, VendorKey};
 
-use crate::sandbox::Sandbox;
 use crate::sealed::lockboxes::{export, machines};
 use crate::sealed::{IMAGE, assert_opens, assert_refused, authorize, seal, user};
+use crate::slow::identity::kill_at_many_moments;
 
 const KEEP_UP: &str = "start keeper --machine m --normal --memory 64M --host-cpus 1";
-
-/// Runs `line` once, and then kills it at moments spread over as long as that took.
-fn kill_throughout(sandbox: &Sandbox, line: &str, mut check: impl FnMut()) {
-    const MOMENTS: u32 = 25;
-    let started = Instant::now();
-    sandbox.redoubt(line, &[]).success();
-    let whole = started.elapsed();
-    for moment in 0..MOMENTS {
-        check();
-        let running = sandbox.spawn(line, &[]);
-        thread::sleep(whole * moment / MOMENTS);
-        running.signal(Signal::KILL);
-        running.finish();
-    }
-    check();
-    sandbox.assert_nothing_is_left_running();
-}
 
 #[test]
 fn a_retired_machine_opens_no_lockbox_that_it_kept_until_it_is_authorized_anew() {
@@ -43,13 +22,27 @@ fn a_retired_machine_opens_no_lockbox_that_it_kept_until_it_is_authorized_anew()
     assert_opens(&sandbox, "--machine m");
     sandbox.redoubt("stop keeper --machine m", &[]).success();
 
-    kill_throughout(&sandbox, "retire --machine m", || {
+    kill_at_many_moments(&sandbox, "retire --machine m", 24, || {
         let after = export(&sandbox, "m", "after.json");
         assert_ne!(after.storage_key, before.storage_key);
         assert_eq!(after.endorsement_certificate, before.endorsement_certificate);
     });
     sandbox.redoubt(KEEP_UP, &[]).success();
     assert_refused(&sandbox, "--machine m", &[Failure::OtherMachine.text()]);
+    authorize(&sandbox, "--machine m");
+    assert_opens(&sandbox, "--machine m");
+}
+
+#[test]
+fn a_tpm_that_unverified_firmware_took_gets_no_lockbox_until_it_has_a_new_seed() {
+    let sandbox = user();
+    seal(&sandbox, "", "true");
+    sandbox.redoubt("machine create m --no-secure-boot", &[]).success();
+    sandbox.script("run --on-host --machine m", "true");
+    Machine::open(&sandbox.path("m")).unwrap().unwrap().set_secure_boot(true).unwrap();
+    let refusal = sandbox.redoubt(&format!("authorize {IMAGE} --machine m"), &[]);
+    refusal.fails_naming(&["taken while secure boot was off"]);
+    sandbox.redoubt("retire --machine m", &[]).success();
     authorize(&sandbox, "--machine m");
     assert_opens(&sandbox, "--machine m");
 }
@@ -91,7 +84,7 @@ fn authorize_loses_nothing_when_it_is_killed_or_runs_many_times_at_once() {
     assert_eq!(machines(&sandbox), all);
 
     let again = format!("authorize {IMAGE} --machine a");
-    kill_throughout(&sandbox, &again, || assert_eq!(machines(&sandbox), all));
+    kill_at_many_moments(&sandbox, &again, 40, || assert_eq!(machines(&sandbox), all));
     assert_opens(&sandbox, "--machine a");
     authorize(&sandbox, "--machine b --remove");
 }
