@@ -4,11 +4,13 @@ mod mapper;
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use nix::libc;
 use nix::mount::{MsFlags, mount};
-use redoubt_disk::{HEADER_SIZE, RootKey};
+use redoubt_disk::{BLOCK_SIZE, HEADER_SIZE, RootKey};
 use redoubt_protocol::guest::NEW_ROOT;
 use zeroize::Zeroizing;
 
@@ -37,14 +39,18 @@ pub fn enter() -> Result<()> {
 /// Returns the device that has the disk's file system, verified and decrypted.
 fn unlock(key: &Path) -> Result<String> {
     let key = RootKey::decode(&Zeroizing::new(fs::read(key)?))?;
-    let mut disk = File::open(DISK).with_context(|| format!("cannot open {DISK}"))?;
+    // Through the page cache this takes longer, and reads on far beyond the header.
+    let disk = File::options().read(true).custom_flags(libc::O_DIRECT).open(DISK);
+    let mut disk = disk.with_context(|| format!("cannot open {DISK}"))?;
     // The host could answer a second read with another header, so there is only this one.
-    let mut header = vec![0; HEADER_SIZE];
-    disk.read_exact(&mut header).context("it is truncated: cannot read its LUKS2 header")?;
+    let mut buffer = vec![0; BLOCK_SIZE + HEADER_SIZE];
+    let aligned = buffer.as_ptr().align_offset(BLOCK_SIZE);
+    let header = &mut buffer[aligned..][..HEADER_SIZE];
+    disk.read_exact(header).context("it is truncated: cannot read its LUKS2 header")?;
     let size = disk.seek(SeekFrom::End(0))?;
 
     let verified = mapper::Device::create("root-verified")?;
-    let crypt_table = key.crypt_table(&header, verified.path())?;
+    let crypt_table = key.crypt_table(header, verified.path())?;
     ensure!(size >= key.disk_size(), "it is truncated, to {size} of {} bytes", key.disk_size());
     verified.load(&key.verity_table(DISK))?;
     let plain = mapper::Device::create("root")?;
