@@ -39,10 +39,11 @@ fn a_changed_sector_never_reaches_the_guest_as_data() {
     let shown = &outcome.stdout[2 * size.len()..];
     assert!(shown.len() < DATA_SIZE && data.starts_with(shown));
 
-    let superblock = HEADER_SIZE + 1024;
-    for (offset, bytes) in [(superblock, &[!good[superblock]][..]), (good.len() - 1, &[1])] {
+    // The tree's leaves come last, and take 1 byte in 128.
+    let (superblock, hash_of_middle) = (HEADER_SIZE + 1024, good.len() - middle / 128);
+    for offset in [superblock, hash_of_middle] {
         sandbox.write(DISK, &good);
-        overwrite(sandbox, offset, bytes);
+        overwrite(sandbox, offset, &[!good[offset]]);
         let outcome = sandbox.redoubt(&run, &["cat /data; echo done"]);
         outcome.fails_naming(&[CORRUPTED]);
         assert!(data.starts_with(&outcome.stdout));
@@ -105,9 +106,10 @@ fn a_user_who_is_not_root_makes_a_disk_whose_files_are_roots() {
     }
     // That user may be unable to reach the build.
     let setup = format!(
-        "mkdir images tmp; ln root/data root/twin; chmod 4750 root/usr/bin/own
-        cp \"$REDOUBT_BIN\" .; cd \"$REDOUBT_IMAGES\"; cp Image guest.cpio loader.bin \"$OLDPWD/images\"
-        [ $(id -u) != 0 ] || chown -R {NOBODY}:{NOBODY} \"$OLDPWD\""
+        "mkdir images tmp; ln root/data root/twin
+        cp \"$REDOUBT_BIN\" program; cd \"$REDOUBT_IMAGES\"; cp Image guest.cpio loader.bin \"$OLDPWD/images\"
+        [ $(id -u) != 0 ] || chown -R {NOBODY}:{NOBODY} \"$OLDPWD\"
+        chmod 4750 \"$OLDPWD/root/usr/bin/own\""
     );
     let here = |program: &str| {
         let mut command = Command::new(program);
@@ -116,7 +118,7 @@ fn a_user_who_is_not_root_makes_a_disk_whose_files_are_roots() {
     };
     assert!(here("sh").args(["-ec", &setup]).status().unwrap().success());
 
-    let mut seal = here(sandbox.path("redoubt").to_str().unwrap());
+    let mut seal = here(sandbox.path("program").to_str().unwrap());
     seal.args(["seal", "--root", "root", "--secret", "secret=secret", "--out", IMAGE]);
     seal.arg("--encrypt-kernel").env("PATH", "/usr/bin:/bin").env(Images::VARIABLE, "images");
     seal.env("XDG_DATA_HOME", sandbox.path("")).env("TMPDIR", sandbox.path("tmp"));
