@@ -32,7 +32,8 @@ const SET_UP: &str = r#"mkdir -p .cache/redoubt/v1 repository project/src
     git -c user.name=Tester -c user.email=tester@example.com commit --quiet --message=Source"#;
 
 /// These only make compiling quicker.
-const SETTINGS: &str = r#"export CARGO_TARGET_DIR="$HOME/target" CARGO_PROFILE_RELEASE_OPT_LEVEL=0"#;
+const SETTINGS: &str =
+    r#"export CARGO_TARGET_DIR="$HOME/target" CARGO_PROFILE_RELEASE_OPT_LEVEL=0"#;
 const INSTALL: &str = r#"cargo install --git "file://$HOME/repository" redoubt"#;
 
 const BUILD_PROJECT: &str = r#"cd project
@@ -59,7 +60,8 @@ fn an_installed_redoubt_runs_a_realm_with_every_checkout_gone() {
     success(shell.current_dir(checkout()));
 
     user.run(&[FORGET, SET_UP].join("\n"));
-    let (_, message) = exits(101, &mut user.shell(&format!("{SETTINGS}\n{NO_LIBRARIES} {INSTALL}")));
+    let (_, message) =
+        exits(101, &mut user.shell(&format!("{SETTINGS}\n{NO_LIBRARIES} {INSTALL}")));
     assert!(message.contains("install") && message.contains(" libtss2-dev"), "{message}");
     user.run(&[SETTINGS, INSTALL, BUILD_PROJECT].join("\n"));
     user.run("rm -rf repository project .cargo/git");
