@@ -49,7 +49,7 @@ impl Checkout {
         let version = format!("[workspace.package]\nversion = \"{}", env!("CARGO_PKG_VERSION"));
         this.edit("Cargo.toml", |text| text.replace(&version, &format!("{version}-tutorial")));
         let quick = TOOLS.map(|name| format!("[profile.release.package.{name}]\nopt-level = 0\n"));
-        this.edit("Cargo.toml", |text| text.to_owned() + &quick.concat());
+        this.edit(".cargo/config.toml", |text| text.to_owned() + &quick.concat());
         this
     }
 
