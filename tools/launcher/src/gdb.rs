@@ -70,9 +70,10 @@ impl Stub {
         let mut script = include_str!("layers.gdb").to_owned();
         for (index, file) in symbols.iter().enumerate() {
             // Through a link, so that no user's path meets gdb's syntax.
-            let link = folder.join(format!("{index}.elf"));
+            let link = folder.join(format!("layer-{index}.elf"));
             symlink(path::absolute(file)?, &link)?;
-            script += &format!("load-layer {}\n", link.display());
+            let command = if index == 0 { "file" } else { "add-symbol-file" };
+            script += &format!("with confirm off -- {command} {}\n", link.display());
         }
         Ok(fs::write(folder.join(SCRIPT), script)?)
     }

@@ -1,15 +1,8 @@
-# What gdb must know about a Redoubt machine. The launcher appends a load-layer line for each layer.
+# What gdb must know about a Redoubt machine. The launcher appends a line for each symbol file.
 
 set architecture aarch64
 # Code is read from the files, as a stopped CPU can read only the layer that it is in.
 set trust-readonly-sections on
-
-define load-layer
-  with confirm off -- add-symbol-file $arg0
-end
-document load-layer
-Add the symbols of the ELF file that is named.
-end
 
 # Host and guests run one kernel at the same addresses, but the host runs it at EL2.
 define break-host
