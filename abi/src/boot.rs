@@ -195,6 +195,8 @@ crate::call::flags! {
         COPY = 2,
         /// Its firmware records every call. That firmware sets this, and never the first stage.
         TRACED = 3,
+        /// A debugger can reach its CPUs. EL3 sets this, as older first stages do not know it.
+        DEBUGGED = 4,
     }
 }
 

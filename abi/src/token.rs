@@ -78,7 +78,7 @@ pub mod lifecycle {
     pub const ASSEMBLY_AND_TEST: u16 = 0x1000;
     /// Secure boot is on. A verifier trusts no other state.
     pub const SECURED: u16 = 0x3000;
-    /// Secure boot is off, or the machine is traced.
+    /// Secure boot is off, or the machine is traced or debugged.
     pub const RECOVERABLE_DEBUG: u16 = 0x5000;
 }
 

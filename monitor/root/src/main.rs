@@ -18,7 +18,7 @@ mod trng;
 use core::fmt::Write;
 use core::panic::PanicInfo;
 
-use redoubt_abi::boot::Handover;
+use redoubt_abi::boot::{BootFlags, Handover};
 use redoubt_abi::el3::StorageAccess;
 use redoubt_abi::esm::Failure;
 use redoubt_abi::keys::FirmwareSecret;
@@ -65,6 +65,8 @@ fn boot() -> Machine {
     assert_eq!(handover.format, Handover::FORMAT, "the ROM is newer than this firmware");
     let secret = FirmwareSecret(Zeroizing::new(handover.secret));
     handover.secret.zeroize();
+    let is_debugged = handover.flags.contains(BootFlags::ROOT_OF_TRUST) && root::is_debugged();
+    handover.flags.set(BootFlags::DEBUGGED, is_debugged);
     trace::start(&mut handover);
     let storage_access = tpm::prepare(&secret, &handover);
 

@@ -54,6 +54,8 @@ pub enum Unattested {
     OwnInitrd,
     /// Its token is good, but its machine records every call.
     Traced,
+    /// Its token is good, but its machine has a debugger.
+    Debugged,
 }
 
 impl fmt::Display for Unattested {
@@ -66,6 +68,7 @@ impl fmt::Display for Unattested {
                 "the machine has secure boot off, so any firmware can sign its tokens"
             }
             Self::Traced => "the machine is traced, so its tokens say that it is being debugged",
+            Self::Debugged => "with --gdb, a debugger can read and change the machine",
             Self::OwnInitrd => {
                 "with --initrd there is only the console, which the host can read and write"
             }

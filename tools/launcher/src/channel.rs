@@ -16,7 +16,7 @@ use redoubt_verifier::{Anchors, Expected, RealmClaims, Token};
 use serde::{Deserialize, Serialize};
 use zerocopy::IntoBytes;
 
-use crate::{Agent, Anchor, Rim, Unattested, patience::within, wire};
+use crate::{Agent, Anchor, Rim, Unattested, patience::within, probes::Attached, wire};
 
 /// What this computer knows of a guest's agent. None of it is the host's word.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,12 +57,12 @@ impl KnownAgent {
     }
 
     /// Opens the channel on a `stream` that the host says leads to the agent. Only if the user
-    /// has `traced` the machine may its token say so.
+    /// has `attached` a trace or a debugger may its token say so.
     pub fn open(
         &mut self,
         mut stream: UnixStream,
         anchor: Option<&Anchor>,
-        traced: bool,
+        attached: &Attached,
         caller: Caller,
         patience: Duration,
     ) -> Result<Agent> {
@@ -85,7 +85,7 @@ impl KnownAgent {
         if let Ok((realm, anchor)) = attestable {
             let token = peer.token.as_ref().map_err(|reason| anyhow!("it gave no token: {reason}"));
             token
-                .and_then(|token| realm.verify(token, &key, anchor, traced, &owner_key))
+                .and_then(|token| realm.verify(token, &key, anchor, attached, &owner_key))
                 .context("the guest failed attestation, so it was sent no command")?;
             approval = owner.map(|owner| owner.approve(&padded(&realm.rim)));
         }
@@ -106,7 +106,8 @@ impl KnownAgent {
         let (reader, writer) = within(patience, &mut stream, open).context(refused)?;
         let unattested = match attestable {
             Ok((_, anchor)) if !anchor.secure_boot() => Some(Unattested::SecureBootOff),
-            Ok(_) => traced.then_some(Unattested::Traced),
+            Ok(_) if attached.debugger.is_some() => Some(Unattested::Debugged),
+            Ok(_) => attached.trace.is_some().then_some(Unattested::Traced),
             Err(cause) => Some(cause),
         };
         self.key = Some(key);
@@ -120,14 +121,15 @@ impl KnownRealm {
         token: &[u8],
         key: &AgentKey,
         anchor: &Anchor,
-        traced: bool,
+        attached: &Attached,
         owner: &OwnerKey,
     ) -> Result<()> {
         let mut expected = Expected::new(self.challenge);
         expected.measurement = Some(self.rim.clone());
         expected.owner = Some(personalization(owner));
         expected.allow_debug = !anchor.secure_boot();
-        expected.allow_traced = traced;
+        expected.allow_traced = attached.trace.is_some();
+        expected.allow_debugger = attached.debugger.is_some();
         let anchors = Anchors::from_sec1(anchor.public_key())?;
         let claims = Token::parse(token)?.verify(&anchors, &expected)?;
         ensure!(

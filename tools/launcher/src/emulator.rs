@@ -124,7 +124,7 @@ impl Emulator {
     ) -> Result<Self> {
         let uart = qemu.uart("normal")?;
         let monitor_uart = qemu.uart("monitor")?;
-        let anchor = qemu.anchor.take();
+        let anchor = qemu.anchor.clone();
         let monitor = Monitor::new(&hardware.firmware, mem::take(&mut qemu.flash));
         let attach = || {
             let mut files: Vec<_> = monitor.stages().map(|stage| stage.path).collect();

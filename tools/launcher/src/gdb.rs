@@ -17,7 +17,7 @@ use std::{
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::qemu::Invocation;
+use crate::{qemu::Invocation, trust::ROOT_OF_TRUST};
 
 const SOCKET: &str = "socket";
 const SCRIPT: &str = "layers.gdb";
@@ -62,6 +62,9 @@ impl Stub {
         qemu.option("-chardev", &socket);
         qemu.option("-gdb", "chardev:gdb");
         qemu.launch.command.arg("-S");
+        if qemu.anchor.is_some() {
+            qemu.option("-global", &format!("{ROOT_OF_TRUST}.debugged=on"));
+        }
         Ok(this)
     }
 

@@ -194,8 +194,8 @@ impl Guest {
         patience: Duration,
     ) -> Result<Agent> {
         let mut known = self.record().agent.context("the guest has no agent")?;
-        let (anchor, traced) = (self.machine.anchor(), self.machine.trace().is_some());
-        let agent = known.open(stream, anchor, traced, caller, patience)?;
+        let (anchor, attached) = (self.machine.anchor(), self.machine.attached());
+        let agent = known.open(stream, anchor, attached, caller, patience)?;
         self.record.lock().unwrap().agent = Some(known);
         Ok(agent)
     }

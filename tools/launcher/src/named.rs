@@ -26,6 +26,7 @@ use crate::{
     host::HOST_PATIENCE,
     machine::{SUPERVISOR_PATIENCE, attached_to, open_stream},
     patience::{wait_readable, within},
+    probes::Attached,
     wire::{self, BootId, Farewell, Request},
 };
 
@@ -139,8 +140,8 @@ impl MachineFolder {
             found => found?,
         };
         let attached = attached_to(self);
-        let (patience, traced) = (attached.patience(GUEST_PATIENCE), attached.trace.is_some());
-        Ok(NamedGuest { folder: self.clone(), boot, anchor, record, watch, patience, traced })
+        let patience = attached.patience(GUEST_PATIENCE);
+        Ok(NamedGuest { folder: self.clone(), boot, anchor, record, watch, patience, attached })
     }
 }
 
@@ -152,7 +153,7 @@ pub struct NamedGuest {
     record: GuestRecord,
     watch: UnixStream,
     patience: Duration,
-    traced: bool,
+    attached: Attached,
 }
 
 impl NamedGuest {
@@ -172,7 +173,7 @@ impl NamedGuest {
             .open(
                 stream,
                 self.anchor(),
-                self.traced,
+                &self.attached,
                 Caller::Owner(owner, Purpose::Command),
                 self.patience,
             )

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::Args;
 use redoubt_launcher::{BootLogs, Console, LogStore};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     args::{self, IdentityArgs},
@@ -35,7 +35,10 @@ pub fn logs(args: &Logs) -> Result<u8> {
         consoles
             .retain(|console| !console.is_guest() || console.layer == Console::guest_layer(name));
     }
-    stdio::print(if args.json { as_json(&boot, &consoles) } else { as_text(&boot, &consoles) })?;
+    match args.json {
+        true => stdio::print_json(as_json(&boot, &consoles))?,
+        false => stdio::print(as_text(&boot, &consoles))?,
+    }
     Ok(0)
 }
 
@@ -71,14 +74,13 @@ fn as_text(boot: &BootLogs, consoles: &[Console]) -> String {
     text.trim_end().to_owned()
 }
 
-fn as_json(boot: &BootLogs, consoles: &[Console]) -> String {
+fn as_json(boot: &BootLogs, consoles: &[Console]) -> Value {
     let consoles =
         consoles.iter().map(|console| json!({"layer": console.layer, "text": console.text}));
-    let report = json!({
+    json!({
         "machine": boot.machine().map(|path| path.display().to_string()),
         "up": boot.is_up(),
         "folder": boot.path().display().to_string(),
         "consoles": consoles.collect::<Vec<_>>(),
-    });
-    format!("{report:#}")
+    })
 }

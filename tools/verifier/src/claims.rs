@@ -160,6 +160,11 @@ impl PlatformClaims {
         self.boot_flags().contains(BootFlags::TRACED)
     }
 
+    /// Whether the machine was booted for a debugger, which can read and change anything.
+    pub fn is_debugged(&self) -> bool {
+        self.boot_flags().contains(BootFlags::DEBUGGED)
+    }
+
     /// None is set in another design's token, whose configuration means something else.
     pub(crate) fn boot_flags(&self) -> BootFlags {
         let config = self.config[..].try_into().ok();

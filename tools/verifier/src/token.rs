@@ -27,12 +27,21 @@ pub struct Expected {
     pub allow_debug: bool,
     /// Whether a traced machine will do. Whoever runs it reads the arguments of its realms' calls.
     pub allow_traced: bool,
+    /// Whether a machine with a debugger will do.
+    pub allow_debugger: bool,
 }
 
 impl Expected {
     /// Any realm on a secured machine, if it answers `challenge`.
     pub fn new(challenge: [u8; CHALLENGE_SIZE]) -> Self {
-        Self { challenge, measurement: None, owner: None, allow_debug: false, allow_traced: false }
+        Self {
+            challenge,
+            measurement: None,
+            owner: None,
+            allow_debug: false,
+            allow_traced: false,
+            allow_debugger: false,
+        }
     }
 }
 
@@ -133,15 +142,16 @@ fn signed<T>(
 }
 
 fn check_life_cycle(platform: &PlatformClaims, expected: &Expected) -> Result<(), Failure> {
+    let (is_traced, is_debugged) = (platform.is_traced(), platform.is_debugged());
+    let secure_boot = platform.boot_flags().contains(BootFlags::SECURE_BOOT);
     let cause = match platform.life_cycle.state() {
         lifecycle::SECURED => return Ok(()),
         lifecycle::RECOVERABLE_DEBUG if expected.allow_debug => return Ok(()),
-        lifecycle::RECOVERABLE_DEBUG if platform.is_traced() => {
-            if expected.allow_traced && platform.boot_flags().contains(BootFlags::SECURE_BOOT) {
-                return Ok(());
-            }
-            ", as it is traced"
+        lifecycle::RECOVERABLE_DEBUG if is_traced && !expected.allow_traced => ", as it is traced",
+        lifecycle::RECOVERABLE_DEBUG if is_debugged && !expected.allow_debugger => {
+            ", as it has a debugger"
         }
+        lifecycle::RECOVERABLE_DEBUG if (is_traced || is_debugged) && secure_boot => return Ok(()),
         lifecycle::RECOVERABLE_DEBUG => ", as with secure boot off",
         lifecycle::ASSEMBLY_AND_TEST => ", as with no root of trust",
         _ => "",

@@ -7,6 +7,7 @@ use redoubt_abi::boot::{BootFlags, Digest};
 use zeroize::Zeroizing;
 
 use super::device;
+use crate::arm::mmu::{self, DEVICE, NSE};
 use crate::layout::ROOT_OF_TRUST;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"RoT1");
@@ -24,6 +25,7 @@ const STATUS_SECURE_BOOT: u32 = 1 << 0;
 const STATUS_COPY: u32 = 1 << 1;
 const STATUS_LOCKED: u32 = 1 << 2;
 const STATUS_WRITE_FAILED: u32 = 1 << 3;
+const STATUS_DEBUGGED: u32 = 1 << 4;
 const COMMAND_LOCK: u32 = 1;
 
 unsafe extern "C" {
@@ -49,6 +51,12 @@ global_asm!(
     "    mov w0, #0",
     "    b 1b",
 );
+
+/// Whether a debugger can reach the CPUs. This is for EL3's boot, on a machine that has the device.
+pub fn is_debugged() -> bool {
+    mmu::map(ROOT_OF_TRUST, 0, DEVICE | NSE);
+    RootOfTrust(device(ROOT_OF_TRUST)).read(register::STATUS) & STATUS_DEBUGGED != 0
+}
 
 /// The device, before it is locked.
 pub struct RootOfTrust(NonNull<u32>);
@@ -99,7 +107,7 @@ impl RootOfTrust {
     }
 
     fn read(&self, offset: usize) -> u32 {
-        // SAFETY: `find` has found the device, and this is one of its registers.
+        // SAFETY: the first stage has found the device, and this is one of its registers.
         unsafe { self.0.byte_add(offset).read_volatile() }
     }
 

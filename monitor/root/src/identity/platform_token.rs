@@ -36,8 +36,9 @@ fn cose_key(writer: &mut Writer, key: &VerifyingKey) -> Written {
 }
 
 fn claims(w: &mut Writer, challenge: &[u8], machine: &VerifyingKey, boot: &Handover) -> Written {
-    let is_traced = boot.flags.contains(BootFlags::TRACED);
-    let lifecycle = if boot.flags.contains(BootFlags::SECURE_BOOT) && !is_traced {
+    let is_watched =
+        boot.flags.contains(BootFlags::TRACED) || boot.flags.contains(BootFlags::DEBUGGED);
+    let lifecycle = if boot.flags.contains(BootFlags::SECURE_BOOT) && !is_watched {
         lifecycle::SECURED
     } else if boot.flags.contains(BootFlags::ROOT_OF_TRUST) {
         lifecycle::RECOVERABLE_DEBUG
