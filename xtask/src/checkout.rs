@@ -21,6 +21,8 @@ pub struct Checkout {
     pub cache: Cache,
     /// Where the images go, if not in the target folder.
     pub export: Option<PathBuf>,
+    /// Whether the monitor is built for the shortest wait, and not as it ships.
+    pub draft: bool,
 }
 
 impl Checkout {
@@ -34,7 +36,13 @@ impl Checkout {
             target: path_from_env("CARGO_TARGET_DIR")?.unwrap_or_else(|| root.join("target")),
             cache: Cache::new(&redoubt_setup::cache::of_user()?),
             export: None,
+            draft: false,
         })
+    }
+
+    /// The same, but with a draft of the monitor. Its images are apart, so that nothing else boots it.
+    pub fn drafting(&self) -> Self {
+        Self { draft: true, export: Some(self.target.join("draft/images")), ..self.clone() }
     }
 
     /// The folder of all that a machine boots from.

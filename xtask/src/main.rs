@@ -13,13 +13,17 @@ mod parts;
 mod patches;
 mod qemu;
 mod reference;
+#[cfg(test)]
+mod reproducible;
 mod rootfs;
 mod rust;
+mod sizes;
 mod source;
 mod step;
 mod sysroot;
 mod system;
 mod test;
+mod toolchain;
 mod traced;
 mod tree;
 mod update;
@@ -44,6 +48,7 @@ const USAGE: &str = "\
 Usage: cargo xtask VERB [ARGUMENTS]
 
   build [PART...]       build these parts, or all that `run` needs
+  build --sizes         report the monitor's code size, stack depth and lines of code
   build --into DIR      put all images that a user can need in a folder of their own
   test [--all] [NAME]   run the quick tests, all tests, or those whose name holds NAME
   lint                  check the format of all code, and run its linters
@@ -81,6 +86,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
             Err(become_redoubt(&checkout, &[Part::Redoubt], &["--help".into()]))
         }
         ["build"] => parts::build(&checkout, Part::MACHINE).map(|()| true),
+        ["build", "--sizes"] => sizes::report(&checkout),
         ["build", "--into", _] => export::images(&checkout, arguments[2].as_ref()).map(|()| true),
         ["build", ref names @ ..] => {
             let wanted: Result<Vec<Part>> = names.iter().map(|name| name.parse()).collect();

@@ -207,13 +207,13 @@ pub fn build(checkout: &Checkout, parts: &[Part]) -> Result<()> {
 fn monitor(checkout: &Checkout) -> Result<()> {
     let step = checkout.step("monitor", "building the monitor")?;
     step.run(&mut stages_builder(checkout, checkout, &step)?)?;
-    place_firmware(&step, &rust::BARE_METAL.output(checkout), &checkout.images())
+    place_firmware(&step, &rust::monitor(checkout).output(checkout), &checkout.images())
 }
 
 /// The command that builds the [`STAGES`] of `source`, with `checkout`'s cryptography.
 pub fn stages_builder(source: &Checkout, checkout: &Checkout, step: &Step) -> Result<Command> {
     let crypto = rust::CRYPTO.build(checkout, step, rust::CRYPTO.packages)?;
-    let mut cargo = rust::BARE_METAL.builder(source, &STAGES)?;
+    let mut cargo = rust::monitor(checkout).builder(source, &STAGES)?;
     cargo.env("REDOUBT_CRYPTO_LIBRARY", crypto.join("libredoubt_crypto.a"));
     Ok(cargo)
 }

@@ -8,6 +8,7 @@ use anyhow::Result;
 use crate::checkout::Checkout;
 use crate::step::Step;
 use crate::sysroot;
+use crate::toolchain::Toolchain;
 
 /// A kind of program for the emulated machine.
 pub struct Target {
@@ -36,6 +37,14 @@ pub const BARE_METAL: Target = Target {
     flags: &["--cfg", "sha2_backend=\"soft\""],
     library: &["-Zbuild-std=core,alloc", "-Zbuild-std-features=compiler-builtins-mem"],
 };
+
+/// The monitor without link-time optimization, which takes most of the time after an edit.
+const DRAFT: Target = Target { profile: "draft", ..BARE_METAL };
+
+/// How this checkout builds the monitor.
+pub fn monitor(checkout: &Checkout) -> Target {
+    if checkout.draft { DRAFT } else { BARE_METAL }
+}
 
 /// Static programs for the host and the guest. Their unit tests run on this computer.
 pub const LINUX: Target = Target {
@@ -86,14 +95,15 @@ pub fn native_workspace(checkout: &Checkout, verb: &str) -> Command {
 impl Target {
     /// The sysroot that has its standard library, unless the toolchain has that.
     pub fn sysroot(&self, checkout: &Checkout) -> Result<Option<PathBuf>> {
-        sysroot::for_target(&checkout.cache, self.triple, self.library)
+        sysroot::for_target(&checkout.cache, &Toolchain::current()?, self.triple, self.library)
     }
 
     /// `cargo VERB` on these packages, for this target.
     pub fn cargo(&self, checkout: &Checkout, verb: &str, packages: &[&str]) -> Result<Command> {
-        let sysroot = self.sysroot(checkout)?.map(|path| path.display().to_string());
-        let mut flags: Vec<&str> = sysroot.iter().flat_map(|path| ["--sysroot", path]).collect();
-        flags.extend(self.flags);
+        let toolchain = Toolchain::current()?;
+        let mut flags = toolchain.neutral_paths(&toolchain.folder)?;
+        flags.extend(self.sysroot(checkout)?.map(|path| format!("--sysroot={}", path.display())));
+        flags.extend(self.flags.iter().map(|&flag| flag.to_owned()));
         let mut command = native(checkout, verb);
         command.args(["--target", self.triple]);
         command.args(packages.iter().map(|name| format!("--package={name}")));
@@ -112,6 +122,10 @@ impl Target {
     pub fn builder(&self, checkout: &Checkout, packages: &[&str]) -> Result<Command> {
         let mut command = self.cargo(checkout, "build", packages)?;
         command.args(["--profile", self.profile]);
+        // An incremental build comes out differently, so the user's own choice does not count.
+        if self.profile != DRAFT.profile {
+            command.env("CARGO_INCREMENTAL", "0");
+        }
         Ok(command)
     }
 

@@ -1,15 +1,13 @@
 //! Rust's standard library for a target that the toolchain lacks, built once from source.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::cache::{Cache, Key};
+use crate::toolchain::{SOURCE, Toolchain};
 use crate::{conda, files, rust, system};
-
-const LIBRARY: &str = "lib/rustlib/src/rust/library";
 
 /// A crate with nothing in it, whose build leaves the standard library behind.
 const MANIFEST: &str = r#"
@@ -24,36 +22,45 @@ panic = "abort"
 "#;
 
 /// As in the official libraries: link-time optimization works, and their dependencies are hidden.
-const FLAGS: &str = "-Cembed-bitcode=yes -Zforce-unstable-if-unmarked";
+const FLAGS: [&str; 2] = ["-Cembed-bitcode=yes", "-Zforce-unstable-if-unmarked"];
 
 /// The sysroot to use for a target, or none if the toolchain has that target. `options` are
 /// Cargo's for building its standard library.
-pub fn for_target(cache: &Cache, triple: &str, options: &[&str]) -> Result<Option<PathBuf>> {
-    let toolchain = PathBuf::from(ask_rustc("--print=sysroot")?);
+pub fn for_target(
+    cache: &Cache,
+    toolchain: &Toolchain,
+    triple: &str,
+    options: &[&str],
+) -> Result<Option<PathBuf>> {
     let libraries = format!("lib/rustlib/{triple}/lib");
-    if toolchain.join(&libraries).exists() {
+    if toolchain.folder.join(&libraries).exists() {
         return Ok(None);
     }
-    let version = ask_rustc("--version")?;
-    let key = Key::default().with(&version).with(toolchain.as_os_str().as_bytes());
-    let key = key.with(MANIFEST).with(FLAGS).with_all(options);
+    let key = Key::default().with(&toolchain.commit).with(toolchain.folder.as_os_str().as_bytes());
+    let key = key.with(MANIFEST).with_all(FLAGS).with_all(options);
     let title = format!("building Rust's library for {triple}");
     let sysroot = cache.result(triple, &key, &title, |step, out| {
         let work = cache.work(triple);
         files::make_empty_folder(&work)?;
         files::write(&work.join("Cargo.toml"), MANIFEST)?;
         files::write(&work.join("empty.rs"), "#![no_std]\n")?;
+        let source = source(cache, toolchain)?;
+        let mut flags = toolchain.neutral_paths(&source)?;
+        // Cargo hashes the library's path into its symbols, but only the part below the sysroot.
+        flags.push(format!("--sysroot={}", source.display()));
+        flags.extend(FLAGS.map(String::from));
         step.run(
             rust::cargo()
                 .args(["build", "--release", "--target", triple, "--target-dir=target"])
                 .args(options)
                 .current_dir(&work)
-                .env("RUSTC", toolchain.join("bin/rustc"))
+                .env("RUSTC", toolchain.folder.join("bin/rustc"))
                 .env("RUSTC_BOOTSTRAP", "1")
-                .env("RUSTFLAGS", FLAGS)
-                .env_remove("CARGO_ENCODED_RUSTFLAGS")
+                .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
+                .env("CARGO_INCREMENTAL", "0")
+                .env("CARGO_BUILD_BUILD_DIR", work.join("target"))
                 .env("__CARGO_DEFAULT_LIB_METADATA", "sysroot")
-                .env("__CARGO_TESTS_ONLY_SRC_ROOT", source(cache, &toolchain, &version)?),
+                .env("__CARGO_TESTS_ONLY_SRC_ROOT", source.join(SOURCE).join("library")),
         )?;
         for path in files::list(&work.join(format!("target/{triple}/release/deps")), "")? {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -62,31 +69,22 @@ pub fn for_target(cache: &Cache, triple: &str, options: &[&str]) -> Result<Optio
             }
         }
         // The linker is among the toolchain's files for this computer.
-        let host = format!("lib/rustlib/{}", ask_rustc("--print=host-tuple")?);
-        files::link(&toolchain.join(&host), &out.join(&host))?;
+        let host = format!("lib/rustlib/{}", toolchain.host);
+        files::link(&toolchain.folder.join(&host), &out.join(&host))?;
         files::remove(&work)
     })?;
     Ok(Some(sysroot))
 }
 
-/// The standard library's source: the toolchain's own, or else conda-forge's of that version.
-fn source(cache: &Cache, toolchain: &Path, version: &str) -> Result<PathBuf> {
-    if toolchain.join(LIBRARY).exists() {
-        return Ok(toolchain.join(LIBRARY));
+/// The folder that has the [`SOURCE`]: the toolchain's own, or else conda-forge's of that release.
+fn source(cache: &Cache, toolchain: &Toolchain) -> Result<PathBuf> {
+    if toolchain.folder.join(SOURCE).join("library").exists() {
+        return Ok(toolchain.folder.clone());
     }
     ensure!(
         system::is_on_path("micromamba"),
         "this Rust toolchain has neither the targets in rust-toolchain.toml nor rust-src. \
          Add either, or install micromamba, which can fetch rust-src"
     );
-    let number = version.split(' ').nth(1).context("rustc gave no version")?;
-    Ok(conda::get(cache, "rust-src", number)?.join(LIBRARY))
-}
-
-/// What the compiler prints for one option.
-pub fn ask_rustc(question: &str) -> Result<String> {
-    let rustc = std::env::var_os("RUSTC").unwrap_or("rustc".into());
-    let output = Command::new(rustc).arg(question).output().context("cannot run rustc")?;
-    ensure!(output.status.success(), "rustc failed: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?.trim_end().to_owned())
+    conda::get(cache, "rust-src", &toolchain.release)
 }

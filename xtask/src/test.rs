@@ -30,6 +30,8 @@ enum Home {
     Bench,
     /// In all other packages.
     Rest,
+    /// In those packages' documentation. Even to list these takes seconds.
+    Documentation,
 }
 
 /// Those that are quickest to build after an edit of the monitor come first.
@@ -58,6 +60,7 @@ const SUITES: &[Suite] = &[
         needs: &[&[Part::Qemu, Part::Monitor, Part::Redoubt, Part::RmiBench]],
         slow_needs: &[Part::MACHINE, &[Part::Bare, Part::Workloads, Part::UnpatchedQemu]],
     },
+    Suite { name: "doc", home: Home::Documentation, needs: &[], slow_needs: &[] },
 ];
 
 /// Which tests to run.
@@ -86,6 +89,11 @@ impl<'a> Selection<'a> {
         !self.all && self.name.is_none()
     }
 
+    /// Whether it is the quick look after an edit. The benchmarks count what ships.
+    fn takes_a_draft(&self, suites: &[&Suite]) -> bool {
+        self.name.is_some() && !self.all && matches!(suites[0].home, Home::Program)
+    }
+
     /// The suites to run. Looking into a suite means building it, so without `--all` the search
     /// for a name ends at the first suite that has it.
     fn suites(&self, checkout: &Checkout) -> Result<Vec<&'static Suite>> {
@@ -109,6 +117,11 @@ impl<'a> Selection<'a> {
 pub fn run(checkout: &Checkout, selection: &Selection) -> Result<bool> {
     system::require(&checkout.cache, system::FOR_TESTS)?;
     let suites = selection.suites(checkout)?;
+    let draft = selection.takes_a_draft(&suites).then(|| checkout.drafting());
+    let checkout = draft.as_ref().unwrap_or(checkout);
+    if checkout.draft {
+        eprintln!("xtask: this is a draft build of the monitor. --all tests the one that ships");
+    }
     let mut needed = Vec::new();
     for suite in &suites {
         for part in suite.needs(checkout, selection)? {
@@ -159,12 +172,14 @@ impl Suite {
     fn cargo(&self, checkout: &Checkout) -> Command {
         let mut command = match self.home {
             Home::Program | Home::Bench => rust::native(checkout, "test"),
-            Home::Rest => rust::native_workspace(checkout, "test"),
+            Home::Rest | Home::Documentation => rust::native_workspace(checkout, "test"),
         };
+        let others = ["--exclude", PACKAGE, "--exclude", bench::PACKAGE];
         match self.home {
             Home::Program => command.args(["--package", PACKAGE, "--test", self.name]),
             Home::Bench => command.args(["--package", bench::PACKAGE]),
-            Home::Rest => command.args(["--exclude", PACKAGE, "--exclude", bench::PACKAGE]),
+            Home::Rest => command.args(others).arg("--all-targets"),
+            Home::Documentation => command.args(others).arg("--doc"),
         };
         command.args(["--no-fail-fast", "--"]).envs(checkout.variables());
         command

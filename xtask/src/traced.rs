@@ -17,6 +17,6 @@ pub fn build(checkout: &Checkout) -> Result<()> {
         cargo.env("CARGO_BUILD_BUILD_DIR", &checkout.target);
     }
     step.run(cargo.arg(FEATURES))?;
-    let built = rust::BARE_METAL.output(&apart);
+    let built = rust::monitor(checkout).output(&apart);
     parts::place_firmware(&step, &built, &checkout.images().join("traced"))
 }

@@ -32,7 +32,7 @@ pub fn build(checkout: &Checkout) -> Result<()> {
     for name in [qemu::PROGRAM, "Image", "host.cpio", "guest.cpio", "bare.bin"] {
         files::link(&Path::new("..").join(name), &images.join(name))?;
     }
-    parts::place_firmware(&step, &rust::BARE_METAL.output(&copy), &images)
+    parts::place_firmware(&step, &rust::monitor(checkout).output(&copy), &images)
 }
 
 /// The manifest of the copy. Another version keeps its objects apart from those of the original.

@@ -7,10 +7,9 @@ use core::ptr;
 use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::start::Image;
-use crate::layout::{GRANULE, MAX_CPUS};
+use crate::layout::GRANULE;
 
-/// The logarithm of the size of a CPU's spare stack.
-const SPARE_STACK_BITS: u32 = 11;
+const SPARE_STACK_SIZE: u64 = 16 << 10;
 const WORDS_ON_A_LINE: usize = 5;
 
 /// The registers from which unwinding starts.
@@ -38,26 +37,28 @@ impl Frame {
 }
 
 // Calls the function at X3 with SP, X29 and X30 as its arguments. It gets a spare stack, as the
-// exception may be that the usual one has run out.
+// exception may be that the usual one has run out. There is one, so a second caller waits for ever.
 global_asm!(
-    ".section .bss.spare_stacks, \"aw\", @nobits",
+    ".global call_on_spare_stack, __spare_stack_size",
+    ".set __spare_stack_size, {size}",
+    ".section .bss.spare_stack, \"aw\", @nobits",
     ".balign 16",
-    "spare_stacks: .space {cpus} << {bits}",
+    "    .space {size}",
+    "spare_stack_is_taken: .space 4",
 
     ".section .text.call_on_spare_stack, \"ax\"",
-    ".global call_on_spare_stack",
     "call_on_spare_stack:",
     "    mov x0, sp",
     "    mov x1, x29",
     "    mov x2, x30",
-    "    mrs x9, mpidr_el1",
-    "    and x9, x9, #0xff",
-    "    ldr x10, =spare_stacks + (1 << {bits})",
-    "    add x10, x10, x9, lsl #{bits}",
-    "    mov sp, x10",
+    "    ldr x9, =spare_stack_is_taken",
+    "1:  ldxr w10, [x9]",
+    "    cbnz w10, 1b",
+    "    stxr w10, w9, [x9]",
+    "    cbnz w10, 1b",
+    "    mov sp, x9",
     "    br x3",
-    cpus = const MAX_CPUS,
-    bits = const SPARE_STACK_BITS,
+    size = const SPARE_STACK_SIZE,
 );
 
 /// Logs a panic.

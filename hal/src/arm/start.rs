@@ -35,7 +35,8 @@ macro_rules! entry {
 
 global_asm!(
     ".section .stacks, \"aw\", @nobits",
-    ".global __stacks",
+    ".global __stacks, __stack_size",
+    ".set __stack_size, {stride} - {guard}",
     "__stacks: .space {stacks} * {stride}",
 
     ".section .text.start, \"ax\"",
@@ -71,6 +72,7 @@ global_asm!(
     cpus = const MAX_CPUS,
     stacks = const STACKS,
     stride = const STACK_STRIDE,
+    guard = const GRANULE,
 );
 
 unsafe extern "C" {

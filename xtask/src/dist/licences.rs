@@ -9,7 +9,8 @@ use serde_json::Value;
 use crate::checkout::Checkout;
 use crate::source::{Project, Source};
 use crate::step::Step;
-use crate::{busybox, files, linux, qemu, rust, sysroot};
+use crate::toolchain::Toolchain;
+use crate::{busybox, files, linux, qemu, rust};
 
 /// The notices of the C library that the host's and the guest's programs are linked with.
 const GLIBC: &str = "/usr/share/doc/libc6-dev-arm64-cross";
@@ -62,7 +63,7 @@ pub fn gather(checkout: &Checkout, step: &Step, root: &Path, contact: Option<&st
 
     copy_notices(Path::new(COMMON), &[""], &to.join("common-licenses"))?;
     copy_notices(&checkout.root, NOTICES, &to.join("redoubt"))?;
-    let rust = Path::new(&sysroot::ask_rustc("--print=sysroot")?).join("share/doc/rust");
+    let rust = Toolchain::current()?.folder.join("share/doc/rust");
     files::copy(&rust.join("COPYRIGHT-library.html"), &to.join("rust/COPYRIGHT-library.html"))?;
     copy_notices(&rust.join("licenses"), &[""], &to.join("rust/licenses"))?;
     crates(checkout, step, &to)
@@ -80,7 +81,7 @@ fn extract(step: &Step, tarball: &Path, members: &[&str], to: &Path) -> Result<(
 fn crates(checkout: &Checkout, step: &Step, to: &Path) -> Result<()> {
     let mut cargo = rust::native(checkout, "metadata");
     cargo.args(["--locked", "--format-version=1"]);
-    let host = sysroot::ask_rustc("--print=host-tuple")?;
+    let host = Toolchain::current()?.host;
     for triple in [&host, rust::LINUX.triple, rust::BARE_METAL.triple] {
         cargo.args(["--filter-platform", triple]);
     }
