@@ -2,6 +2,8 @@
 //!
 //! The tests themselves are in `host/bare/src/suite`. Each gets a machine of its own.
 
+#[path = "../shared/kept.rs"]
+mod kept;
 mod root_of_trust;
 mod security_page;
 mod tpm;
@@ -62,8 +64,11 @@ fn verdict(name: &str, transcript: Transcript) -> Result<String, String> {
             let again = seed.map_or_else(String::new, |seed| {
                 format!("\nTo run it again: {SEED_VARIABLE}={seed} cargo xtask test {name}")
             });
+            let end = end.map_or_else(|error| format!("{error:#}"), |()| "it powered off".into());
+            let files = [("host.log", &*output), ("monitor.log", &monitor_log), ("end.txt", &end)];
+            let kept = kept::keep(files.map(|(file, text)| (file.into(), text.into())));
             Err(format!(
-                "{output}\nThe machine's end: {end:?}\nThe monitor's log:\n{monitor_log}{again}"
+                "{output}\nThe monitor's log:\n{monitor_log}The machine's end: {end}\n{kept}{again}"
             ))
         }
     }
@@ -135,6 +140,16 @@ fn the_bare_host_reports_a_failure_and_powers_off() {
         assert!(output.starts_with("FAIL") && output.contains(reason), "{output}");
         end.unwrap();
     }
+}
+
+#[test]
+fn a_failed_abi_test_keeps_the_consoles_and_says_where() {
+    let failure = verdict("nonsense", boot("nonsense", |_| {})).unwrap_err();
+    assert!(failure.ends_with(&format!("are kept in {}", kept::folder().display())), "{failure}");
+    for (file, start) in [("host.log", "FAIL"), ("monitor.log", "Redoubt")] {
+        assert!(std::fs::read_to_string(kept::folder().join(file)).unwrap().starts_with(start));
+    }
+    std::fs::remove_dir_all(kept::folder()).unwrap();
 }
 
 mod slow {

@@ -6,12 +6,15 @@ mod attestation;
 mod channel;
 mod command;
 mod cpu_features;
+mod debugging;
 mod devices;
 mod ending;
 mod guest_driver;
 mod guests;
 mod hostile_host;
 mod isolation;
+#[path = "../shared/kept.rs"]
+mod kept;
 mod kernels;
 mod measured_boot;
 mod payloads;

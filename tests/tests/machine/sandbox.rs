@@ -9,9 +9,11 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 use std::{env, fs};
 
-use redoubt_launcher::Images;
+use redoubt_launcher::{Images, LogStore};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use tempfile::TempDir;
+
+use crate::kept;
 
 /// Turns a hang into a failure. It is far beyond what a busy computer needs.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -136,6 +138,17 @@ impl Sandbox {
         rows.map(|row| row.split_whitespace().next().unwrap().to_owned()).collect()
     }
 
+    /// The logs of the machines that it has booted: their paths below the store, and their content.
+    pub fn logs(&self) -> Vec<(PathBuf, Vec<u8>)> {
+        let boots = LogStore::new(&self.path("redoubt/logs")).and_then(|store| store.boots());
+        let folders = boots.into_iter().flatten().flat_map(|boot| fs::read_dir(boot.path()));
+        let read = |path: PathBuf| {
+            let name = path.strip_prefix(path.ancestors().nth(2)?).ok()?;
+            Some((name.to_owned(), fs::read(&path).ok()?))
+        };
+        folders.flatten().flatten().filter_map(|entry| read(entry.path())).collect()
+    }
+
     /// The living processes that this sandbox started, however indirectly, and their names.
     fn processes(&self) -> Vec<(Pid, String)> {
         let mark = format!("{HOME_VARIABLE}={}", self.home.path().display());
@@ -178,6 +191,9 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         if Arc::strong_count(&self.home) == 1 {
             self.kill_everything();
+            if thread::panicking() && !self.logs().is_empty() {
+                eprintln!("{}", kept::keep(self.logs()));
+            }
         }
     }
 }
@@ -251,6 +267,18 @@ impl Running {
             stdout.text(),
             self.stderr.text()
         );
+    }
+
+    /// Waits for `text` on its stderr, and returns all of that so far.
+    #[track_caller]
+    pub fn wait_for_message(&self, text: &str) -> String {
+        let (line, stderr) = (&self.line, &self.stderr);
+        assert!(stderr.shows(text), "{line} ended without {text:?}:\n{}", stderr.text());
+        stderr.text()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// Writes a little to its input, which stays open.
