@@ -53,18 +53,19 @@ mod slow {
         let sandbox = Sandbox::new().with_images(&shipped());
         let run = sandbox.spawn("run --gdb -- sh -c", &["echo up; while :; do sleep 0.1; done"]);
         let (gdb, images) = (Gdb::of(&run), Images::new(shipped()));
-        let dump_at = |place: u64, layer: &str| {
+        let dump_at = |place: &str, layer: &str| {
             let [_, size] = row(&report, &format!("{layer} CPU"));
             let start = address(&images, &layer.to_lowercase(), "__stacks") + 0x1000;
             // gdb takes no space in a file's name.
             let enter = format!("cd {}", sandbox.path("").display());
             let dump = format!("dump binary memory {layer} {start} {}", start + size);
-            gdb.session(&[&format!("break *{place}"), "continue", &enter, &dump])
+            gdb.session(&[&format!("break {place}"), "continue", &enter, &dump])
         };
-        let mut said = dump_at(address(&images, "el3", "_start"), "ROM");
+        // The ROM wipes its stack as it hands over.
+        let mut said = dump_at("redoubt_hal::arm::root::stage::FirstStage::hand_over", "ROM");
         run.wait_for("up");
-        said += &dump_at(address(&images, "el3", "run_from_el3"), "EL3");
-        said += &dump_at(address(&images, "rmm", "run_from_el2"), "RMM");
+        said += &dump_at(&format!("*{}", address(&images, "el3", "run_from_el3")), "EL3");
+        said += &dump_at("*run_from_el2", "RMM");
 
         for layer in ["ROM", "EL3", "RMM"] {
             let stack = fs::read(sandbox.path(layer)).unwrap_or_else(|_| panic!("{said}"));
