@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use serde_json::json;
 
 use crate::cache::{Cache, Key};
 use crate::toolchain::{SOURCE, Toolchain};
@@ -24,6 +25,9 @@ panic = "abort"
 /// As in the official libraries: link-time optimization works, and their dependencies are hidden.
 const FLAGS: [&str; 2] = ["-Cembed-bitcode=yes", "-Zforce-unstable-if-unmarked"];
 
+/// They let build scripts have flags of their own.
+const HOST_OPTIONS: [&str; 2] = ["-Zhost-config", "-Ztarget-applies-to-host"];
+
 /// The sysroot to use for a target, or none if the toolchain has that target. `options` are
 /// Cargo's for building its standard library.
 pub fn for_target(
@@ -37,39 +41,45 @@ pub fn for_target(
         return Ok(None);
     }
     let key = Key::default().with(&toolchain.commit).with(toolchain.folder.as_os_str().as_bytes());
-    let key = key.with(MANIFEST).with_all(FLAGS).with_all(options);
+    let key = key.with(MANIFEST).with_all(FLAGS).with_all(HOST_OPTIONS).with_all(options);
     let title = format!("building Rust's library for {triple}");
     let sysroot = cache.result(triple, &key, &title, |step, out| {
         let work = cache.work(triple);
         files::make_empty_folder(&work)?;
-        files::write(&work.join("Cargo.toml"), MANIFEST)?;
-        files::write(&work.join("empty.rs"), "#![no_std]\n")?;
-        let source = source(cache, toolchain)?;
-        let mut flags = toolchain.neutral_paths(&source)?;
+        let package = work.join("empty");
+        files::write(&package.join("Cargo.toml"), MANIFEST)?;
+        files::write(&package.join("empty.rs"), "#![no_std]\n")?;
         // Cargo hashes the library's path into its symbols, but only the part below the sysroot.
-        flags.push(format!("--sysroot={}", source.display()));
-        flags.extend(FLAGS.map(String::from));
+        // So the source goes in one, which must also serve the library's build scripts.
+        let (around, host) = (work.join("sysroot"), format!("lib/rustlib/{}", toolchain.host));
+        files::link(&source(cache, toolchain)?.join(SOURCE), &around.join(SOURCE))?;
+        files::link(&toolchain.folder.join(&host), &around.join(&host))?;
+        let mut host_flags = toolchain.neutral_paths(&around)?;
+        host_flags.push(format!("--remap-path-prefix={}=/empty", package.display()));
+        host_flags.push(format!("--sysroot={}", around.display()));
+        let flags = [&host_flags[..], &FLAGS.map(String::from)].concat();
         step.run(
             rust::cargo()
                 .args(["build", "--release", "--target", triple, "--target-dir=target"])
                 .args(options)
-                .current_dir(&work)
+                .args(HOST_OPTIONS)
+                .arg(format!("--config=host.rustflags={}", json!(host_flags)))
+                .current_dir(&package)
                 .env("RUSTC", toolchain.folder.join("bin/rustc"))
                 .env("RUSTC_BOOTSTRAP", "1")
                 .env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"))
                 .env("CARGO_INCREMENTAL", "0")
-                .env("CARGO_BUILD_BUILD_DIR", work.join("target"))
+                .env("CARGO_BUILD_BUILD_DIR", package.join("target"))
                 .env("__CARGO_DEFAULT_LIB_METADATA", "sysroot")
-                .env("__CARGO_TESTS_ONLY_SRC_ROOT", source.join(SOURCE).join("library")),
+                .env("__CARGO_TESTS_ONLY_SRC_ROOT", around.join(SOURCE).join("library")),
         )?;
-        for path in files::list(&work.join(format!("target/{triple}/release/deps")), "")? {
+        for path in files::list(&package.join(format!("target/{triple}/release/deps")), "")? {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             if name.starts_with("lib") && !name.starts_with("libempty-") {
                 files::copy(&path, &out.join(&libraries).join(&*name))?;
             }
         }
         // The linker is among the toolchain's files for this computer.
-        let host = format!("lib/rustlib/{}", toolchain.host);
         files::link(&toolchain.folder.join(&host), &out.join(&host))?;
         files::remove(&work)
     })?;
