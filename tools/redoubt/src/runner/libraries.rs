@@ -1,7 +1,7 @@
 //! Finding, on this computer, the arm64 libraries that a program loads.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     env,
     fs::File,
     path::{Path, PathBuf},
@@ -29,7 +29,7 @@ pub fn needed_by(programs: &[PathBuf]) -> Result<Vec<Addition>> {
         let names = open(&user).and_then(|mut elf| names_in(&mut elf));
         for name in names.with_context(|| format!("cannot run {}", user.display()))? {
             let place = Path::new(GUEST_FOLDER).join(&name);
-            if !found.contains_key(&place) {
+            if let Entry::Vacant(vacant) = found.entry(place) {
                 let source = find(&name).with_context(|| {
                     format!(
                         "{} needs the arm64 library {name:?}, which is not on this computer: \
@@ -38,7 +38,7 @@ pub fn needed_by(programs: &[PathBuf]) -> Result<Vec<Addition>> {
                     )
                 })?;
                 ahead.push(source.clone());
-                found.insert(place, source);
+                vacant.insert(source);
             }
         }
     }
