@@ -8,7 +8,7 @@ mod check;
 use core::ops::RangeInclusive;
 
 use crate::call::Status;
-use crate::{esm, psci, rmi, rsi, smccc, trng, ultra};
+use crate::{esm, movable, psci, rmi, rsi, smccc, trng, ultra};
 
 /// Who makes a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -134,19 +134,36 @@ macro_rules! statuses {
     ($($module:ident::$NAME:ident),*) => { &[$((stringify!($NAME), $module::$NAME)),*] };
 }
 
-const RMI_STATUSES: &[(&str, Status)] = &[
-    ("ERROR_INPUT", rmi::ERROR_INPUT),
-    ("ERROR_REALM", rmi::ERROR_REALM),
-    ("ERROR_REC", rmi::ERROR_REC),
-    ("ERROR_RTT", rmi::error_rtt(0)),
-];
+/// RMI's, and any more.
+macro_rules! rmi_statuses {
+    ($($module:ident::$NAME:ident),*) => {
+        &[
+            ("ERROR_INPUT", rmi::ERROR_INPUT),
+            ("ERROR_REALM", rmi::ERROR_REALM),
+            ("ERROR_REC", rmi::ERROR_REC),
+            ("ERROR_RTT", rmi::error_rtt(0)),
+            $((stringify!($NAME), $module::$NAME)),*
+        ]
+    };
+}
 
 /// The host's ultracalls.
 pub const HOST_ULTRACALLS: Interface = Interface {
     prefix: "ULTRA",
     sides: &[Side::Host],
     calls: ultra::host::DECLARATIONS,
-    statuses: RMI_STATUSES,
+    statuses: rmi_statuses![
+        ultra::ERROR_NOT_APPROVED,
+        ultra::ERROR_NO_ROOT_OF_TRUST,
+        movable::ERROR_NO_CONSENT,
+        movable::ERROR_NOT_AUTHENTIC,
+        movable::ERROR_OTHER_MACHINE,
+        movable::ERROR_OTHER_VENDOR,
+        movable::ERROR_TICKET_SPENT,
+        movable::ERROR_NO_TICKET,
+        movable::ERROR_NOT_STORED,
+        movable::AGAIN
+    ],
     numbers: Some(ultra::FUNCTIONS),
 };
 
@@ -157,10 +174,13 @@ pub const REALM_ULTRACALLS: Interface = Interface {
     calls: ultra::realm::DECLARATIONS,
     statuses: statuses![
         ultra::ERROR_INPUT,
+        rsi::ERROR_STATE,
         esm::INCOMPLETE,
         ultra::ERROR_NOT_APPROVED,
         ultra::ERROR_NO_ROOT_OF_TRUST,
-        esm::ASK_TPM
+        esm::ASK_TPM,
+        movable::ERROR_NO_CONSENT,
+        movable::AGAIN
     ],
     numbers: Some(ultra::FUNCTIONS),
 };
@@ -173,7 +193,7 @@ pub const INTERFACES: &[Interface] = &[
         prefix: "RMI",
         sides: &[Side::Host],
         calls: rmi::DECLARATIONS,
-        statuses: RMI_STATUSES,
+        statuses: rmi_statuses![],
         numbers: Some(rmi::FUNCTIONS),
     },
     Interface {

@@ -96,6 +96,22 @@ calls! {
     READ_STORAGE_ACCESS = 0xc400_01b5,
     fn read_storage_access(index: u64) -> (chunk: Secret<[u64; 8]>);
 
+    /// X25519 of the machine's transfer key and `peer`.
+    AGREE = 0xc400_01b6,
+    fn agree(peer: [u64; 4]) -> (shared: Secret<[u64; 4]>);
+
+    /// The digest of the vendor's key.
+    READ_VENDOR = 0xc400_01b7,
+    fn read_vendor() -> (digest: [u64; 4]);
+
+    /// One of the counters that the root of trust keeps over power cuts.
+    READ_RECORD = 0xc400_01b8,
+    fn read_record(index: u64) -> (count: u64);
+
+    /// Adds one to such a counter if it is `count`, and says whether it was.
+    RAISE_RECORD = 0xc400_01b9,
+    fn raise_record(index: u64, count: u64) -> (raised: u64);
+
     /// Writes a byte to the monitor's UART, which the Realm world cannot reach.
     LOG = 0xc400_01c0,
     fn log(byte: u64) -> ();

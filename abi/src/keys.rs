@@ -27,6 +27,8 @@ pub enum Purpose {
     TracedSealing,
     /// Goes into the template of the TPM's storage key.
     StorageKey,
+    /// The X25519 key that realms are exported from and to. The context is 1 if traced, and else 0.
+    Transfer,
 }
 
 impl Purpose {
@@ -39,6 +41,7 @@ impl Purpose {
             Self::TracedSealing => "traced sealing",
             Self::TpmAuthorization => "tpm authorization",
             Self::StorageKey => "storage key",
+            Self::Transfer => "transfer",
         }
     }
 }

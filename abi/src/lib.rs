@@ -24,6 +24,7 @@ pub mod esm;
 pub mod keys;
 pub mod loader;
 pub mod measurement;
+pub mod movable;
 pub mod psci;
 pub mod rmi;
 pub mod rsi;

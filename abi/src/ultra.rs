@@ -43,6 +43,7 @@ pub const MAX_COPIED_RANGE: u64 = 32;
 /// granules. If the command would refuse the first, it refuses in the same way. Otherwise `done` is
 /// at least 1.
 pub mod host {
+    use crate::movable::Tag;
     use crate::rmi::DataFlags;
     use crate::{Ipa, Pa};
 
@@ -72,6 +73,97 @@ pub mod host {
         /// one another from `data` on.
         DATA_DESTROY_RANGE = 0xc700_0214,
         fn data_destroy_range(rd: Pa, ipa: Ipa, count: u64) -> (data: Pa, top: Ipa, done: u64);
+
+        /// Takes the page at `ipa` from a movable realm, and writes its ciphertext to `dst`. Its
+        /// granule `data` is then delegated.
+        PAGE_OUT = 0xc700_0220,
+        fn page_out(rd: Pa, ipa: Ipa, dst: Pa) -> (data: Pa, tag: Tag);
+
+        /// Gives the realm its page back in `data`, if `src` and `tag` are from the last `PAGE_OUT`
+        /// of `ipa`.
+        PAGE_IN = 0xc700_0221,
+        fn page_in(rd: Pa, data: Pa, ipa: Ipa, src: Pa, tag: Tag) -> ();
+
+        /// Makes a ticket, with which one exported realm can run on this machine once.
+        TICKET_ISSUE = 0xc700_0222,
+        fn ticket_issue() -> (ticket: u64);
+
+        /// Gives the ticket of `slot` if that is out, and else 0.
+        TICKET_READ = 0xc700_0223,
+        fn ticket_read(slot: u64) -> (ticket: u64);
+
+        /// Spends a ticket on nothing.
+        TICKET_CANCEL = 0xc700_0224,
+        fn ticket_cancel(ticket: u64) -> ();
+
+        /// Starts a stream of a movable realm, as the
+        /// [`ExportParams`](crate::movable::transfer::ExportParams) say, and writes its header to
+        /// `dst`.
+        EXPORT_BEGIN = 0xc700_0230,
+        fn export_begin(rd: Pa, params: Pa, dst: Pa) -> ();
+
+        /// Looks from `ipa` on, within one table, for a page that was not exported or has changed
+        /// since. If `found` is 0, `next` is where to go on. The first pass skips no address.
+        EXPORT_FIND = 0xc700_0231,
+        fn export_find(rd: Pa, ipa: Ipa) -> (next: Ipa, found: u64);
+
+        /// Writes the record of the page at `ipa` to `dst`, and watches the page for writes.
+        EXPORT_PAGE = 0xc700_0232,
+        fn export_page(rd: Pa, ipa: Ipa, dst: Pa) -> (tag: Tag);
+
+        /// Pauses the realm, and writes the next record of `rec` to `dst`. A REC has one, or three
+        /// with SVE.
+        EXPORT_REC = 0xc700_0233,
+        fn export_rec(rd: Pa, rec: Pa, dst: Pa) -> (tag: Tag);
+
+        /// Writes the next record of the realm's map to `dst`. It has entries of `level`, up to
+        /// `top`.
+        EXPORT_MAP = 0xc700_0234,
+        fn export_map(rd: Pa, dst: Pa) -> (tag: Tag, level: i64, top: Ipa);
+
+        /// Writes the last record to `dst`. Except after a dump, the realm never runs here again.
+        EXPORT_FINISH = 0xc700_0235,
+        fn export_finish(rd: Pa, dst: Pa) -> (tag: Tag);
+
+        /// Gives the stream up, and lets the realm run on.
+        EXPORT_ABORT = 0xc700_0236,
+        fn export_abort(rd: Pa) -> ();
+
+        /// Starts to fill a new realm, which has its RECs and no tables, from the stream in the
+        /// [`ImportParams`](crate::movable::transfer::ImportParams).
+        IMPORT_BEGIN = 0xc700_0238,
+        fn import_begin(rd: Pa, params: Pa) -> ();
+
+        /// Takes the next record from `EXPORT_PAGE`, into `data`.
+        IMPORT_PAGE = 0xc700_0239,
+        fn import_page(rd: Pa, data: Pa, ipa: Ipa, src: Pa, tag: Tag) -> ();
+
+        /// Takes the next record from `EXPORT_REC`.
+        IMPORT_REC = 0xc700_023a,
+        fn import_rec(rd: Pa, rec: Pa, src: Pa, tag: Tag) -> ();
+
+        /// Takes the next record from `EXPORT_MAP`. With `ERROR_RTT`, `ipa` is the entry that is in
+        /// the way.
+        IMPORT_MAP = 0xc700_023b,
+        fn import_map(rd: Pa, src: Pa, tag: Tag) -> (ipa: Ipa);
+
+        /// Takes the record from `EXPORT_FINISH`, spends the ticket, and activates the realm.
+        IMPORT_COMMIT = 0xc700_023c,
+        fn import_commit(rd: Pa, src: Pa, tag: Tag) -> ();
+
+        /// Carries out the `offer` of the realm `rd` and the `acceptance` of the realm `borrower`,
+        /// if the two slots agree.
+        GRANT_CONNECT = 0xc700_0240,
+        fn grant_connect(rd: Pa, offer: u64, borrower: Pa, acceptance: u64) -> ();
+
+        /// Ends the grant in either realm's `slot`, if it is connected.
+        GRANT_BREAK = 0xc700_0241,
+        fn grant_break(rd: Pa, slot: u64) -> ();
+
+        /// Writes a signed [`Report`](crate::movable::audit::Report) of what the host was refused
+        /// for this realm to `dst`.
+        AUDIT_READ = 0xc700_0248,
+        fn audit_read(rd: Pa, dst: Pa, challenge: [u64; 4]) -> ();
     }
 }
 
@@ -80,6 +172,7 @@ pub mod realm {
     use super::SealingFlags;
     use crate::Ipa;
     use crate::call::Secret;
+    use crate::movable::grant::GrantFlags;
 
     crate::call::calls! {
         /// Names the monitor, and says whether the caller has the ultracall `function`.
@@ -100,6 +193,31 @@ pub mod realm {
         /// which is otherwise 0. Any [`Failure`](crate::esm::Failure) is final.
         ESM = 0xc700_0202,
         fn esm(operand: Ipa, message: Ipa, response_size: u64) -> (command_size: u64);
+
+        /// Lets the host page, move and dump this realm, and extends the last REM to say so. It must
+        /// come before the realm's first token, sealing key or secret.
+        CONSENT = 0xc700_0203,
+        fn consent() -> ();
+
+        /// Offers `count` pages of RAM, within one aligned 2 MiB, to the realm whose
+        /// [name](crate::movable::name) is `peer`.
+        GRANT_OFFER = 0xc700_0204,
+        fn grant_offer(slot: u64, base: Ipa, count: u64, flags: GrantFlags, label: u64, peer: [u64; 4])
+            -> ();
+
+        /// Accepts what `peer` offers with the same `count`, `flags` and `label`, at addresses whose
+        /// RIPAS is `EMPTY`.
+        GRANT_ACCEPT = 0xc700_0205,
+        fn grant_accept(slot: u64, base: Ipa, count: u64, flags: GrantFlags, label: u64, peer: [u64; 4])
+            -> ();
+
+        /// Gives a slot's [`GrantState`](crate::movable::grant::GrantState).
+        GRANT_STATE = 0xc700_0206,
+        fn grant_state(slot: u64) -> (state: u64);
+
+        /// Revokes or returns a grant, and frees its slot.
+        GRANT_END = 0xc700_0207,
+        fn grant_end(slot: u64) -> ();
     }
 }
 

@@ -7,7 +7,7 @@ mod keys;
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU8;
+use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use redoubt_abi::el3::StorageAccess;
@@ -36,6 +36,9 @@ unsafe impl Sync for Granule {}
 pub struct Machine {
     granules: Vec<Granule>,
     table: Vec<AtomicU8>,
+    records: [AtomicU32; 16],
+    /// Its secret transfer key, and the digest of its vendor's key. Until they are set, zeros.
+    pub transfer: OnceLock<[[u8; 32]; 2]>,
     /// What opens lockboxes. Until it is set, the machine has no root of trust.
     pub storage_access: OnceLock<StorageAccess>,
 }
@@ -50,6 +53,8 @@ impl Machine {
         Arc::new(Self {
             granules: std::iter::repeat_with(granule).take(granules).collect(),
             table: std::iter::repeat_with(AtomicU8::default).take(granules).collect(),
+            records: Default::default(),
+            transfer: OnceLock::new(),
             storage_access: OnceLock::new(),
         })
     }
@@ -122,6 +127,11 @@ impl Cpu {
     /// What this CPU has.
     pub fn capabilities(&self) -> &Capabilities {
         &self.capabilities
+    }
+
+    /// A counter that stands still.
+    pub fn counter(&self) -> u64 {
+        0
     }
 
     /// Moves granules to the Realm physical address space, as far as they are not there already.

@@ -48,6 +48,11 @@ impl Context {
         self.pstate &= !(BRANCH_TYPE | SOFTWARE_STEP);
     }
 
+    /// Whether it runs at EL0 or EL1, in AArch64.
+    pub fn is_below_el2(&self) -> bool {
+        matches!(self.pstate & 0b11111, 0b00000 | 0b00100 | 0b00101)
+    }
+
     /// Whether it runs at EL0.
     pub fn is_at_el0(&self) -> bool {
         self.pstate & 0b1100 == 0
@@ -97,6 +102,14 @@ impl Vcpu {
         vcpu
     }
 
+    /// A copy that no physical CPU has run.
+    pub fn detached(&self) -> Self {
+        Self {
+            last_cpu: 0,
+            ..Self::read_from_bytes(self.as_bytes()).expect("the sizes are the same")
+        }
+    }
+
     /// Whether its PMU asserts its interrupt.
     #[inline]
     pub const fn pmu_has_overflowed(&self) -> bool {
@@ -134,6 +147,8 @@ pub struct RunSetup<'a> {
     pub options: &'a Options,
     /// Its interrupts, checked already.
     pub gic: &'a GicEntry,
+    /// How far its counters are behind the machine's.
+    pub counter_offset: u64,
     /// Whether WFI traps.
     pub trap_wfi: bool,
     /// Whether WFE traps.

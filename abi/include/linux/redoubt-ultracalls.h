@@ -10,10 +10,13 @@
 
 /* What a realm's calls return. The host's return what RMI does. */
 #define ULTRA_ERROR_INPUT                  0x1
+#define ULTRA_ERROR_STATE                  0x2
 #define ULTRA_INCOMPLETE                   0x3
 #define ULTRA_ERROR_NOT_APPROVED           0x10
 #define ULTRA_ERROR_NO_ROOT_OF_TRUST       0x11
 #define ULTRA_ASK_TPM                      0x12
+#define ULTRA_ERROR_NO_CONSENT             0x40
+#define ULTRA_AGAIN                        0x47
 
 /* Host or realm: (X1 function) -> (X1 signature, X2 revision, X3 present) */
 #define ULTRA_DISCOVER                     0xc7000200
@@ -33,10 +36,85 @@
 /* Host: (X1 rd, X2 ipa, X3 count) -> (X1 data, X2 top, X3 done) */
 #define ULTRA_DATA_DESTROY_RANGE           0xc7000214
 
+/* Host: (X1 rd, X2 ipa, X3 dst) -> (X1 data, X2-X3 tag) */
+#define ULTRA_PAGE_OUT                     0xc7000220
+
+/* Host: (X1 rd, X2 data, X3 ipa, X4 src, X5-X6 tag) -> () */
+#define ULTRA_PAGE_IN                      0xc7000221
+
+/* Host: () -> (X1 ticket) */
+#define ULTRA_TICKET_ISSUE                 0xc7000222
+
+/* Host: (X1 slot) -> (X1 ticket) */
+#define ULTRA_TICKET_READ                  0xc7000223
+
+/* Host: (X1 ticket) -> () */
+#define ULTRA_TICKET_CANCEL                0xc7000224
+
+/* Host: (X1 rd, X2 params, X3 dst) -> () */
+#define ULTRA_EXPORT_BEGIN                 0xc7000230
+
+/* Host: (X1 rd, X2 ipa) -> (X1 next, X2 found) */
+#define ULTRA_EXPORT_FIND                  0xc7000231
+
+/* Host: (X1 rd, X2 ipa, X3 dst) -> (X1-X2 tag) */
+#define ULTRA_EXPORT_PAGE                  0xc7000232
+
+/* Host: (X1 rd, X2 rec, X3 dst) -> (X1-X2 tag) */
+#define ULTRA_EXPORT_REC                   0xc7000233
+
+/* Host: (X1 rd, X2 dst) -> (X1-X2 tag, X3 level, X4 top) */
+#define ULTRA_EXPORT_MAP                   0xc7000234
+
+/* Host: (X1 rd, X2 dst) -> (X1-X2 tag) */
+#define ULTRA_EXPORT_FINISH                0xc7000235
+
+/* Host: (X1 rd) -> () */
+#define ULTRA_EXPORT_ABORT                 0xc7000236
+
+/* Host: (X1 rd, X2 params) -> () */
+#define ULTRA_IMPORT_BEGIN                 0xc7000238
+
+/* Host: (X1 rd, X2 data, X3 ipa, X4 src, X5-X6 tag) -> () */
+#define ULTRA_IMPORT_PAGE                  0xc7000239
+
+/* Host: (X1 rd, X2 rec, X3 src, X4-X5 tag) -> () */
+#define ULTRA_IMPORT_REC                   0xc700023a
+
+/* Host: (X1 rd, X2 src, X3-X4 tag) -> (X1 ipa) */
+#define ULTRA_IMPORT_MAP                   0xc700023b
+
+/* Host: (X1 rd, X2 src, X3-X4 tag) -> () */
+#define ULTRA_IMPORT_COMMIT                0xc700023c
+
+/* Host: (X1 rd, X2 offer, X3 borrower, X4 acceptance) -> () */
+#define ULTRA_GRANT_CONNECT                0xc7000240
+
+/* Host: (X1 rd, X2 slot) -> () */
+#define ULTRA_GRANT_BREAK                  0xc7000241
+
+/* Host: (X1 rd, X2 dst, X3-X6 challenge) -> () */
+#define ULTRA_AUDIT_READ                   0xc7000248
+
 /* Realm: (X1 flags, X2 approval, X3-X6 label) -> (X1-X4 key (secret)) */
 #define ULTRA_SEALING_KEY                  0xc7000201
 
 /* Realm: (X1 operand, X2 message, X3 response_size) -> (X1 command_size) */
 #define ULTRA_ESM                          0xc7000202
+
+/* Realm: () -> () */
+#define ULTRA_CONSENT                      0xc7000203
+
+/* Realm: (X1 slot, X2 base, X3 count, X4 flags, X5 label, X6-X9 peer) -> () */
+#define ULTRA_GRANT_OFFER                  0xc7000204
+
+/* Realm: (X1 slot, X2 base, X3 count, X4 flags, X5 label, X6-X9 peer) -> () */
+#define ULTRA_GRANT_ACCEPT                 0xc7000205
+
+/* Realm: (X1 slot) -> (X1 state) */
+#define ULTRA_GRANT_STATE                  0xc7000206
+
+/* Realm: (X1 slot) -> () */
+#define ULTRA_GRANT_END                    0xc7000207
 
 #endif

@@ -31,6 +31,10 @@ macro_rules! calls {
             /// What a handler returns when its call has no answer yet.
             type Deferral;
 
+            /// Hears of each refusal, while `registers` still hold the call.
+            #[inline(always)]
+            fn refused(&mut self, _registers: &$crate::call::Registers, _why: $crate::call::Refusal) {}
+
             $(
                 $(#[doc = $doc])*
                 #[doc = concat!("\n\nResults: (", stringify!($($result),*), ").")]
@@ -65,6 +69,7 @@ macro_rules! calls {
                         Ok(results) => answer(registers, Status::SUCCESS, results),
                         Err(Stop::Refused(why, results)) => {
                             *condition = Some(why.condition);
+                            handler.refused(registers, why);
                             answer(registers, why.status, results);
                         }
                         Err(Stop::Deferred(deferral)) => return Err(deferral),

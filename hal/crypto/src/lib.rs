@@ -40,6 +40,33 @@ macro_rules! export_hash {
 export_hash!(redoubt_sha256: Sha256, 32);
 export_hash!(redoubt_sha512: Sha512, 64);
 
+/// Encrypts `text` in place.
+///
+/// # Safety
+///
+/// As for decrypting.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn redoubt_aes256_gcm_encrypt(
+    key: &[u8; 32],
+    nonce: &[u8; 12],
+    associated: *const u8,
+    associated_size: usize,
+    text: *mut u8,
+    text_size: usize,
+    tag: &mut [u8; 16],
+) {
+    // SAFETY: the caller's promise.
+    let (associated, text) = unsafe {
+        (
+            slice::from_raw_parts(associated, associated_size),
+            slice::from_raw_parts_mut(text, text_size),
+        )
+    };
+    let made =
+        Aes256Gcm::new(key.into()).encrypt_inout_detached(nonce.into(), associated, text.into());
+    *tag = made.expect("only gigabytes are too long").into();
+}
+
 /// Decrypts `text` in place if `tag` is right, and says whether it is.
 ///
 /// # Safety

@@ -131,6 +131,11 @@ impl Cpu {
         halves.into_iter().for_each(|half| _ = El3.trace(half));
     }
 
+    /// The generic counter.
+    pub fn counter(&self) -> u64 {
+        read_sysreg!(cntpct_el0)
+    }
+
     #[inline]
     pub(crate) fn granule_table(&self) -> &[AtomicU8] {
         self.granule_table

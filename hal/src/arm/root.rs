@@ -4,6 +4,7 @@ mod boot_ram;
 pub mod gic;
 mod gpt;
 pub mod power;
+mod records;
 mod root_of_trust;
 mod stage;
 mod task;
@@ -19,6 +20,7 @@ use core::ptr::{self, NonNull};
 
 pub use self::boot_ram::BootRam;
 pub use self::gpt::Gpt;
+pub use self::records::Records;
 pub use self::root_of_trust::{RootOfTrust, is_debugged};
 pub use self::stage::{FirstStage, take_handover};
 pub use self::task::Task;

@@ -1,13 +1,17 @@
 //! The fake machine's cryptography, and what stands in for EL3's keys.
 
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::Ordering::SeqCst;
 
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
+use curve25519_dalek::MontgomeryPoint;
+use redoubt_abi::call::Refusal;
 use redoubt_abi::el3::{Evidence, StorageAccess};
 use redoubt_abi::esm::Failure;
 use redoubt_abi::measurement::{HashAlgorithm, Hasher};
 use redoubt_abi::token::cose::SIGNATURE_SIZE;
 use zerocopy::{FromBytes, FromZeros, IntoBytes, transmute};
+use zeroize::Zeroizing;
 
 use super::Cpu;
 
@@ -39,7 +43,45 @@ impl Cpu {
         Ok(StorageAccess::read_from_bytes(access.as_bytes()).expect("the sizes are the same"))
     }
 
+    /// X25519 of the machine's transfer key and `peer`.
+    pub fn agree(&self, peer: &[u8; 32]) -> Result<Zeroizing<[u8; 32]>, Refusal> {
+        let [key, _] = self.machine.transfer.get().copied().unwrap_or_default();
+        Ok(Zeroizing::new(MontgomeryPoint(*peer).mul_clamped(key).0))
+    }
+
+    /// The digest of the key of the machine's vendor.
+    pub fn vendor(&self) -> Result<[u8; 32], Refusal> {
+        Ok(self.machine.transfer.get().copied().unwrap_or_default()[1])
+    }
+
+    /// One of the machine's counters.
+    pub fn read_record(&self, index: u64) -> Result<u32, Refusal> {
+        Ok(self.machine.records[index as usize].load(SeqCst))
+    }
+
+    /// Adds one to such a counter if it is `count`, and says whether it was.
+    pub fn raise_record(&self, index: u64, count: u32) -> Result<bool, Refusal> {
+        Ok(self.machine.records[index as usize]
+            .compare_exchange(count, count + 1, SeqCst, SeqCst)
+            .is_ok())
+    }
+
     /// AES-256-GCM, computed portably.
+    pub fn encrypt(
+        &self,
+        key: &[u8; 32],
+        nonce: &[u8; 12],
+        associated: &[u8],
+        text: &mut [u8],
+    ) -> [u8; 16] {
+        let cipher = Aes256Gcm::new(key.into());
+        cipher
+            .encrypt_inout_detached(nonce.into(), associated, text.into())
+            .expect("it is short")
+            .into()
+    }
+
+    /// Its inverse.
     #[must_use]
     pub fn decrypt(
         &self,

@@ -9,19 +9,11 @@ use redoubt_abi::el3::StorageAccess;
 use redoubt_abi::esm::{Failure, Header, Keys, Operand, Seed};
 use redoubt_abi::ultra::personalization;
 use redoubt_tpm::Opening;
-use zerocopy::{FromZeros, Immutable, IntoBytes, KnownLayout, TryFromBytes};
+use zerocopy::{FromZeros, Immutable, IntoBytes, KnownLayout};
 use zeroize::Zeroize;
 
 use crate::owner;
 use crate::realm::Realm;
-
-/// A realm's descriptor, with what follows it in its granule. That starts as zeros.
-#[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
-#[repr(C)]
-pub struct SealedRealm {
-    pub realm: Realm,
-    pub esm: Esm,
-}
 
 /// What the next call does. A realm only ever moves down this list.
 #[derive(Clone, Copy, PartialEq, Eq, FromZeros, IntoBytes, Immutable)]

@@ -33,8 +33,7 @@ use redoubt_hal::vcpu::{Vcpu, Vectors};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 pub use self::range::{DataRange, DelegatedRange, delegate, undelegate};
-use crate::esm::SealedRealm;
-use crate::realm::Realm;
+use crate::realm::{Extended, Realm};
 use crate::rec::Rec;
 use crate::rtt::{ENTRIES, Table};
 use crate::token::Token;
@@ -64,7 +63,7 @@ macro_rules! contents {
 
 contents! {
     Rd: Realm,
-    Rd: SealedRealm,
+    Rd: Extended,
     Rec: Rec,
     RecAux: Vcpu,
     RecAux: Vectors,
@@ -77,6 +76,13 @@ contents! {
 #[derive(FromBytes, IntoBytes, KnownLayout)]
 #[repr(transparent)]
 pub struct Data(pub [AtomicU64; GRANULE_SIZE / 8]);
+
+impl Data {
+    /// Its content, once no CPU of the realm can write to it.
+    pub fn bytes(&mut self) -> &mut Bytes {
+        self.0.as_mut_bytes().try_into().expect("it is a granule")
+    }
+}
 
 /// The specification's names for the three ways in which a granule argument can be wrong.
 pub struct Conditions {
@@ -188,6 +194,10 @@ pub struct Filled<'a>(Mapped<'a, Bytes>);
 impl Filled<'_> {
     pub fn content(&self) -> &Bytes {
         &self.0
+    }
+
+    pub fn content_mut(&mut self) -> &mut Bytes {
+        &mut self.0
     }
 
     /// To `Data`.

@@ -6,13 +6,14 @@
 //! 2. `realm`, `rec`, `rtt` and `token`: what a realm's granules hold.
 //! 3. `rmi`: the host's commands. Each lists its failure conditions, and then has its effect.
 //! 4. `run`: a realm's traps and calls. `run::exit` lists all that a realm shows to its host.
-//! 5. `esm`: opening a sealed image, which no standard call depends on.
+//! 5. `esm` and `movable`: sealed images, and realms that the host may page, move and connect.
 
 #![no_std]
 #![forbid(unsafe_code)]
 
 mod esm;
 mod granule;
+mod movable;
 mod owner;
 mod realm;
 mod rec;

@@ -8,17 +8,25 @@ use redoubt_hal::Cpu;
 use redoubt_hal::vcpu::Options;
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
+use crate::esm::Esm;
 use crate::granule::{Guard, conditions};
+use crate::movable::Movable;
 use crate::rtt::Stage2;
 
-/// Where a realm is in its life. It only ever moves down this list.
+/// Where a realm is in its life. It moves down this list, except from `Paused` back to `Active`.
 #[derive(Clone, Copy, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 #[repr(u8)]
 pub enum RealmState {
     /// The host is building it, and all that it does is measured.
     New,
+    /// The host is importing it.
+    Arriving,
     /// It can run.
     Active,
+    /// Its RECs are being exported, or have been.
+    Paused,
+    /// It has been handed over, and runs elsewhere if at all.
+    Gone,
     /// It has turned itself off.
     SystemOff,
 }
@@ -39,6 +47,17 @@ pub struct Realm {
     pub rems: [Measurement; REM_COUNT],
     /// The personalization value.
     pub rpv: [u8; 64],
+    /// How far its counters are behind the machine's. Zero unless it was imported.
+    pub counter_offset: u64,
+}
+
+/// A realm's descriptor, with what the ultracalls keep after it. That starts as zeros.
+#[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
+#[repr(C)]
+pub struct Extended {
+    pub realm: Realm,
+    pub esm: Esm,
+    pub movable: Movable,
 }
 
 impl Realm {
@@ -46,6 +65,14 @@ impl Realm {
     #[inline]
     pub fn lock(cpu: &Cpu, rd: Pa) -> Result<Guard<'_, Self>, Refusal> {
         Guard::lock(cpu, rd, conditions!(rd))
+    }
+
+    /// The failure condition of a command that finishes a REC's request, which is on its way to
+    /// another realm or from one.
+    pub fn require_in_place(&self) -> Result<(), Refusal> {
+        let moves =
+            matches!(self.state, RealmState::Arriving | RealmState::Paused | RealmState::Gone);
+        ERROR_REALM.when("realm_moving", moves)
     }
 
     /// The failure condition of every command that changes the RIM.

@@ -19,6 +19,7 @@ use redoubt_hal::Cpu;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::granule::{self, Conditions};
+use crate::movable::audit;
 use crate::realm::Realm;
 use crate::rec::{MAX_RECS_ORDER, aux_count};
 use crate::rtt::MAX_IPA_WIDTH;
@@ -65,7 +66,11 @@ fn features(cpu: &Cpu) -> Features {
 
 /// Copies a structure from the host, once, so that it cannot change between check and use.
 #[inline]
-fn copy_in<T: FromBytes + IntoBytes>(cpu: &Cpu, pa: Pa, names: &Conditions) -> Result<T, Refusal> {
+pub fn copy_in<T: FromBytes + IntoBytes>(
+    cpu: &Cpu,
+    pa: Pa,
+    names: &Conditions,
+) -> Result<T, Refusal> {
     let mut copy = T::new_zeroed();
     cpu.read_host(pa, &mut copy).map_err(|error| names.refuse(error))?;
     Ok(copy)
@@ -73,6 +78,11 @@ fn copy_in<T: FromBytes + IntoBytes>(cpu: &Cpu, pa: Pa, names: &Conditions) -> R
 
 impl rmi::Handler for Rmm<'_> {
     type Deferral = Infallible;
+
+    #[inline(always)]
+    fn refused(&mut self, registers: &Registers, why: Refusal) {
+        audit::record(self.cpu, registers, why);
+    }
 
     #[inline]
     fn version(&mut self, requested: u64) -> Outcome<(u64, u64)> {

@@ -10,7 +10,7 @@ use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 use redoubt_hal::translation::Translation;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-pub use self::entry::{Entry, HostMapping, Table};
+pub use self::entry::{Entry, HostMapping, Note, Table};
 pub use self::level::Level;
 pub use self::walk::Walk;
 use crate::granule::MAX_GROUP;
@@ -69,8 +69,13 @@ impl Stage2 {
 
     /// The root tables, in order.
     pub fn roots(self) -> impl Iterator<Item = Pa> {
+        self.root_starts().map(move |start| self.root_of(start))
+    }
+
+    /// Where each of those starts.
+    pub fn root_starts(self) -> impl Iterator<Item = Ipa> {
         let span = self.root_level().table_span();
-        (0..self.size().div_ceil(span)).map(move |index| self.root_of(Ipa(index * span)))
+        (0..self.size().div_ceil(span)).map(move |index| Ipa(index * span))
     }
 
     /// The root table that covers `ipa`.

@@ -26,7 +26,7 @@ use redoubt_hal::{Cpu, Running};
 use self::exit::Exit;
 use self::syndrome::{Syndrome, class};
 use crate::granule::Guard;
-use crate::realm::Realm;
+use crate::realm::{Extended, Realm};
 use crate::rec::{Identity, Pending, PendingKind};
 use crate::trace::Tracer;
 
@@ -176,6 +176,13 @@ impl<'a> Session<'a, '_> {
 
     fn realm(&self) -> Guard<'a, Realm> {
         Guard::follow(self.cpu, self.rec.owner)
+    }
+
+    /// The same, for a call that gives the realm a token, a key or a secret.
+    fn trusted_realm(&self) -> Guard<'a, Extended> {
+        let mut this = Guard::<Extended>::follow(self.cpu, self.rec.owner);
+        this.settle_consent();
+        this
     }
 
     /// A register that an instruction names. Number 31 is the zero register.

@@ -3,6 +3,7 @@
 mod platform_token;
 mod signer;
 
+use curve25519_dalek::MontgomeryPoint;
 use p384::ecdsa::SigningKey;
 use redoubt_abi::boot::{BootFlags, Handover};
 use redoubt_abi::el3::Evidence;
@@ -20,6 +21,8 @@ pub struct Identity {
     lasting_secret: Option<FirmwareSecret>,
     realm_key: SigningKey,
     pub evidence: Evidence,
+    /// The digest of the key that signs the firmware.
+    pub vendor: [u8; 32],
     signers: [Mutex<Signer>; TASKS],
 }
 
@@ -34,6 +37,7 @@ impl Identity {
             evidence: platform_token::evidence(&platform_key, realm_key.verifying_key(), boot),
             lasting_secret: boot.flags.contains(BootFlags::ROOT_OF_TRUST).then_some(secret),
             realm_key,
+            vendor: boot.signer,
             signers: core::array::from_fn(|_| Mutex::new(Signer::new())),
         }
     }
@@ -54,5 +58,11 @@ impl Identity {
     pub fn sealing_key(&self, context: &[u8]) -> Option<Zeroizing<[u8; 32]>> {
         let purpose = if TRACED { Purpose::TracedSealing } else { Purpose::Sealing };
         Some(self.lasting_secret.as_ref()?.derive(purpose, context))
+    }
+
+    /// X25519 of the transfer key and `peer`. A traced machine has a key that no vendor vouches for.
+    pub fn agree(&self, peer: [u8; 32]) -> Option<Zeroizing<[u8; 32]>> {
+        let key = self.lasting_secret.as_ref()?.derive(Purpose::Transfer, &[TRACED.into()]);
+        Some(Zeroizing::new(MontgomeryPoint(peer).mul_clamped(*key).0))
     }
 }

@@ -10,6 +10,7 @@ mod device_tree;
 mod host;
 mod identity;
 mod power;
+mod records;
 mod rmm;
 mod tpm;
 mod trace;
@@ -30,6 +31,7 @@ use zeroize::{Zeroize, Zeroizing};
 
 use self::identity::Identity;
 use self::power::{Cpus, Start};
+use self::records::Counters;
 use self::rmm::Rmm;
 
 /// What all CPUs share.
@@ -38,6 +40,7 @@ struct Machine {
     gpt: Gpt,
     cpus: Cpus,
     identity: Identity,
+    counters: Counters,
     storage_access: Result<StorageAccess, Failure>,
 }
 
@@ -86,6 +89,7 @@ fn boot() -> Machine {
         gpt,
         cpus: Cpus::new(cpus, ram, payload),
         identity: Identity::new(secret, &handover),
+        counters: Counters::new(handover.flags),
         storage_access,
     }
 }

@@ -1,9 +1,9 @@
 //! The RMM, as EL3 calls it and is called by it.
 
-use redoubt_abi::Pa;
 use redoubt_abi::call::{Outcome, Refusal, Registers, Status, Stop, Words, answer};
 use redoubt_abi::el3::{self, ERROR_INDEX, ERROR_NO_ROOT_OF_TRUST};
 use redoubt_abi::el3::{HOST_ARGUMENTS, HOST_RESULTS, INCOMPLETE};
+use redoubt_abi::{Pa, ultra};
 use redoubt_hal::root::{self, RealmWorld, World};
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
@@ -87,6 +87,23 @@ impl el3::Handler for Services {
             Ok(access) => Ok(part(access.as_bytes(), index)?),
             Err(failure) => Err(failure.status().because("storage_key").into()),
         }
+    }
+
+    fn agree(&mut self, peer: [u64; 4]) -> Outcome<[u64; 4], Answer> {
+        let shared = self.0.identity.agree(transmute!(peer));
+        Ok(transmute!(*shared.ok_or(ultra::ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?))
+    }
+
+    fn read_vendor(&mut self) -> Outcome<[u64; 4], Answer> {
+        Ok(transmute!(self.0.identity.vendor))
+    }
+
+    fn read_record(&mut self, index: u64) -> Outcome<u64, Answer> {
+        Ok(self.0.counters.read(index)?.into())
+    }
+
+    fn raise_record(&mut self, index: u64, count: u64) -> Outcome<u64, Answer> {
+        Ok(self.0.counters.raise(index, count)?.into())
     }
 
     fn log(&mut self, byte: u64) -> Outcome<(), Answer> {

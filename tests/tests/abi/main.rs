@@ -82,11 +82,9 @@ fn pass(name: &str, change: impl FnOnce(&mut Hardware)) -> String {
 /// Runs the test at this `path` of the catalog, on the machine that its module needs.
 fn run(path: &str, cpus: u32) {
     let name = path.trim_start_matches("abi::");
-    let printed = if name.starts_with("tpm_bus::") || name.starts_with("esm::") {
-        tpm::pass(name, cpus)
-    } else {
-        pass(name, |hardware| hardware.cpus = cpus)
-    };
+    let needs_tpm = ["tpm_bus::", "esm::", "transfer"].iter().any(|start| name.starts_with(start));
+    let printed =
+        if needs_tpm { tpm::pass(name, cpus) } else { pass(name, |hardware| hardware.cpus = cpus) };
     print!("{printed}");
 }
 

@@ -105,3 +105,25 @@ pub fn allow_pmu(counters: u8) {
         asm!("isb", options(nostack));
     }
 }
+
+/// Sets both of a realm's counters back by `offset`. Returns what [`restore_counter`] needs.
+#[cold]
+pub fn offset_counters(offset: u64) -> u64 {
+    /// `CNTHCTL_EL2.ECV`: the physical counter has an offset too.
+    const OFFSET_PHYSICAL: u64 = 1 << 12;
+    let (host, cnthctl) = (read_sysreg!(s3_4_c14_c0_6), read_sysreg!(cnthctl_el2));
+    // SAFETY: these govern only EL1 and EL0. The register without a name is `CNTPOFF_EL2`.
+    unsafe {
+        write_sysreg!(cnthctl_el2, cnthctl | OFFSET_PHYSICAL);
+        write_sysreg!(cntvoff_el2, offset);
+        write_sysreg!(s3_4_c14_c0_6, offset);
+    }
+    host
+}
+
+/// Puts back the one register of [`offset_counters`] that is not among the [`Controls`].
+#[cold]
+pub fn restore_counter(host: u64) {
+    // SAFETY: as there.
+    unsafe { write_sysreg!(s3_4_c14_c0_6, host) }
+}

@@ -9,6 +9,15 @@ use crate::arm::entropy::random;
 unsafe extern "C" {
     fn redoubt_sha256(head: *const u8, _: usize, tail: *const u8, _: usize, digest: *mut u64);
     fn redoubt_sha512(head: *const u8, _: usize, tail: *const u8, _: usize, digest: *mut u64);
+    fn redoubt_aes256_gcm_encrypt(
+        key: &[u8; 32],
+        nonce: &[u8; 12],
+        associated: *const u8,
+        _: usize,
+        text: *mut u8,
+        _: usize,
+        tag: &mut [u8; 16],
+    );
     fn redoubt_aes256_gcm_decrypt(
         key: &[u8; 32],
         nonce: &[u8; 12],
@@ -25,6 +34,31 @@ impl Cpu {
     #[inline]
     pub fn hasher(&self, algorithm: HashAlgorithm) -> impl Hasher + use<> {
         ShaInstructions(algorithm)
+    }
+
+    /// Encrypts `text` in place with AES-256-GCM, and returns the tag.
+    pub fn encrypt(
+        &self,
+        key: &[u8; 32],
+        nonce: &[u8; 12],
+        associated: &[u8],
+        text: &mut [u8],
+    ) -> [u8; 16] {
+        let (start, size) = (text.as_mut_ptr(), text.len());
+        let mut tag = [0; 16];
+        // SAFETY: the SIMD registers are borrowed, and each pointer comes with its slice's length.
+        simd::borrow(|| unsafe {
+            redoubt_aes256_gcm_encrypt(
+                key,
+                nonce,
+                associated.as_ptr(),
+                associated.len(),
+                start,
+                size,
+                &mut tag,
+            );
+        });
+        tag
     }
 
     /// Decrypts `text` in place with AES-256-GCM. If the tag is wrong, leaves it and returns false.

@@ -1,9 +1,11 @@
 //! The machine's keys, which EL3 keeps and uses for the RMM.
 
+use redoubt_abi::call::{Refusal, Reply};
 use redoubt_abi::el3::{Client, Evidence, StorageAccess};
 use redoubt_abi::esm::Failure;
 use redoubt_abi::token::cose::SIGNATURE_SIZE;
 use zerocopy::{FromZeros, IntoBytes, transmute};
+use zeroize::Zeroizing;
 
 use super::{Cpu, El3};
 
@@ -26,6 +28,26 @@ impl Cpu {
         El3.sealing_key(transmute!(context)).ok().ok()
     }
 
+    /// X25519 of the machine's transfer key and `peer`.
+    pub fn agree(&self, peer: &[u8; 32]) -> Result<Zeroizing<[u8; 32]>, Refusal> {
+        Ok(Zeroizing::new(transmute!(pass_on(El3.agree(transmute!(*peer)))?)))
+    }
+
+    /// The digest of the key of the machine's vendor.
+    pub fn vendor(&self) -> Result<[u8; 32], Refusal> {
+        Ok(transmute!(pass_on(El3.read_vendor())?))
+    }
+
+    /// One of the counters that the root of trust keeps over power cuts.
+    pub fn read_record(&self, index: u64) -> Result<u32, Refusal> {
+        Ok(pass_on(El3.read_record(index))? as u32)
+    }
+
+    /// Adds one to such a counter if it is `count`, and says whether it was.
+    pub fn raise_record(&self, index: u64, count: u32) -> Result<bool, Refusal> {
+        Ok(pass_on(El3.raise_record(index, count.into()))? != 0)
+    }
+
     /// What opens lockboxes, or why none opens on this machine.
     pub fn storage_access(&self) -> Result<StorageAccess, Failure> {
         let mut access = StorageAccess::new_zeroed();
@@ -36,4 +58,9 @@ impl Cpu {
         }
         Ok(access)
     }
+}
+
+/// EL3 refuses these calls with the status that the host is to get.
+fn pass_on<T>(reply: Reply<T>) -> Result<T, Refusal> {
+    reply.ok().map_err(|status| status.because("root_of_trust"))
 }

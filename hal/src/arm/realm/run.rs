@@ -4,7 +4,7 @@ use core::arch::asm;
 
 use redoubt_abi::rmi::{GicExit, Timer, Timers};
 
-use super::controls::Controls;
+use super::controls::{self, Controls};
 use super::loans::{Deposits, Loans};
 use super::simd::Sve;
 use super::{Cpu, pmu, run_lower, vgic};
@@ -49,6 +49,8 @@ impl Cpu {
             timers.load();
             asm!("isb", options(nostack));
         }
+        let has_moved = setup.counter_offset != 0;
+        let host_offset = has_moved.then(|| controls::offset_counters(setup.counter_offset));
         vgic::load(list_registers, setup.gic, &vcpu.gic);
         self.forget_other_vcpus(vcpu, setup);
 
@@ -78,6 +80,7 @@ impl Cpu {
             host.1.load();
             host.0.load();
         }
+        host_offset.into_iter().for_each(controls::restore_counter);
         pmu::start(host_counters);
         (result, gic)
     }

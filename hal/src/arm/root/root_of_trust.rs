@@ -13,18 +13,20 @@ use crate::layout::ROOT_OF_TRUST;
 const MAGIC: u32 = u32::from_le_bytes(*b"RoT1");
 
 /// Offsets in bytes.
-mod register {
+pub(super) mod register {
     pub const STATUS: usize = 0x004;
     pub const COMMAND: usize = 0x008;
     pub const COUNTER: usize = 0x00c;
     pub const SECRET: usize = 0x100;
     pub const SIGNER: usize = 0x200;
+    pub const RECORDS: usize = 0x300;
+    pub const STAGED: usize = 0x400;
 }
 
 const STATUS_SECURE_BOOT: u32 = 1 << 0;
 const STATUS_COPY: u32 = 1 << 1;
 const STATUS_LOCKED: u32 = 1 << 2;
-const STATUS_WRITE_FAILED: u32 = 1 << 3;
+pub(super) const STATUS_WRITE_FAILED: u32 = 1 << 3;
 const STATUS_DEBUGGED: u32 = 1 << 4;
 const COMMAND_LOCK: u32 = 1;
 

@@ -59,11 +59,12 @@ mod scr {
     pub const HCRX: u64 = 1 << 38;
     pub const NSE: u64 = 1 << 62;
 
-    const BOTH: u64 = NS | RES1 | AARCH64 | POINTER_AUTHENTICATION | CONTEXT_NUMBERS | HCRX;
-    /// Without the last two of [`NORMAL`], the host's values in those registers cannot steer a
+    const BOTH: u64 =
+        NS | RES1 | AARCH64 | POINTER_AUTHENTICATION | CONTEXT_NUMBERS | COUNTER_OFFSET | HCRX;
+    /// Without [`FINE_GRAINED_TRAPS`], the host's values in those registers cannot steer a
     /// realm, and need no swapping. Without [`HVC`], that instruction is undefined, as it must be.
     pub const REALM: u64 = BOTH | NSE;
-    pub const NORMAL: u64 = BOTH | HVC | FINE_GRAINED_TRAPS | COUNTER_OFFSET;
+    pub const NORMAL: u64 = BOTH | HVC | FINE_GRAINED_TRAPS;
 }
 
 /// The Realm world on one CPU, while the normal world is the current one.

@@ -4,8 +4,10 @@ mod command;
 pub mod conditions;
 pub mod feature;
 pub mod flavour;
+pub mod movable;
 pub mod registers;
 mod scene;
+pub mod stream;
 pub mod sweep;
 pub mod vm;
 

@@ -2,7 +2,9 @@
 //!
 //! They follow the RMM specification (DEN0137 1.0-rel0), and use its names for failure conditions.
 
+mod audit;
 mod busy_realm;
+mod consent;
 mod debug;
 mod dma;
 mod el3;
@@ -10,6 +12,7 @@ mod esm;
 mod exits;
 mod features;
 mod folding;
+mod grants;
 mod hostile_access;
 mod hostile_forgery;
 mod hostile_mappings;
@@ -22,6 +25,7 @@ mod isolation;
 mod lending;
 mod lpa2;
 mod measurements;
+mod paging;
 mod pauth;
 mod pmu;
 mod races;
@@ -47,6 +51,8 @@ mod sve;
 mod sve_hint;
 mod tokens;
 mod tpm_bus;
+mod transfer;
+mod transfer_forgery;
 mod ultracalls;
 mod waits;
 

@@ -19,7 +19,7 @@ const RUN: &Conditions = conditions!(run, pas);
 
 pub fn enter(cpu: &Cpu, rec: Pa, run: Pa) -> Outcome<()> {
     let from_host: RecEnter = copy_in(cpu, run, RUN)?;
-    let (identity, pending) = start(cpu, rec, &from_host)?;
+    let (identity, pending, counter_offset) = start(cpu, rec, &from_host)?;
 
     let mut vcpu = Guard::<Vcpu>::follow(cpu, identity.vcpu);
     let mut vectors = identity.lock_vectors(cpu);
@@ -29,6 +29,7 @@ pub fn enter(cpu: &Cpu, rec: Pa, run: Pa) -> Outcome<()> {
         translation: identity.stage2.0,
         options: &identity.options,
         gic: &from_host.gic,
+        counter_offset,
         trap_wfi: from_host.flags.contains(EnterFlags::TRAP_WFI),
         trap_wfe: from_host.flags.contains(EnterFlags::TRAP_WFE),
     };
@@ -37,7 +38,7 @@ pub fn enter(cpu: &Cpu, rec: Pa, run: Pa) -> Outcome<()> {
     let (exit, gic) = cpu.with_realm(&mut vcpu, halves, &setup, |running| {
         Session { cpu, rec: &identity, vcpu: running }.run(&pending, &from_host, timers)
     });
-    let for_host = exit.declassify(gic, &vcpu);
+    let for_host = exit.declassify(gic, &vcpu, counter_offset);
     drop((vcpu, vectors));
 
     let mut rec = Guard::<Rec>::follow(cpu, rec);
@@ -52,11 +53,17 @@ pub fn enter(cpu: &Cpu, rec: Pa, run: Pa) -> Outcome<()> {
 }
 
 /// Checks the failure conditions, and marks the REC as running, which keeps it and its realm alive.
-fn start(cpu: &Cpu, rec: Pa, from_host: &RecEnter) -> Result<(Identity, Pending), Refusal> {
+/// Returns the realm's counter offset too.
+fn start(cpu: &Cpu, rec: Pa, from_host: &RecEnter) -> Result<(Identity, Pending, u64), Refusal> {
     let mut rec = Rec::lock(cpu, rec)?;
-    let realm_state = Guard::<Realm>::follow(cpu, rec.identity.owner).state;
-    ERROR_REALM.when("realm_new", realm_state == RealmState::New)?;
-    ERROR_REALM_OFF.when("system_off", realm_state == RealmState::SystemOff)?;
+    let realm = Guard::<Realm>::follow(cpu, rec.identity.owner);
+    if realm.state != RealmState::Active {
+        ERROR_REALM.when("realm_new", realm.state == RealmState::New)?;
+        ERROR_REALM_OFF.when("system_off", realm.state == RealmState::SystemOff)?;
+        realm.require_in_place()?;
+    }
+    let counter_offset = realm.counter_offset;
+    drop(realm);
     rec.require_stopped()?;
     ERROR_REC.when("rec_runnable", !rec.runnable)?;
     let emulated = from_host.flags.contains(EnterFlags::EMULATED_MMIO);
@@ -65,5 +72,5 @@ fn start(cpu: &Cpu, rec: Pa, from_host: &RecEnter) -> Result<(Identity, Pending)
     ERROR_REC.when("rec_psci", rec.pending.kind == PendingKind::Psci)?;
 
     rec.running = true;
-    Ok((rec.identity, mem::take(&mut rec.pending)))
+    Ok((rec.identity, mem::take(&mut rec.pending), counter_offset))
 }

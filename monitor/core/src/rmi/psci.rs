@@ -10,6 +10,7 @@ use redoubt_hal::vcpu::Vcpu;
 use zerocopy::FromZeros;
 
 use crate::granule::{Guard, conditions};
+use crate::realm::Realm;
 use crate::rec::{Pending, PendingKind, Rec};
 use crate::trace::Tracer;
 
@@ -25,6 +26,7 @@ pub fn complete(cpu: &Cpu, calling_rec: Pa, target_rec: Pa, status: u64) -> Outc
     };
     ERROR_INPUT.when("pending", calling.pending.kind != PendingKind::Psci)?;
     ERROR_INPUT.when("owner", target.identity.owner != calling.identity.owner)?;
+    Guard::<Realm>::follow(cpu, calling.identity.owner).require_in_place()?;
     let calling_vcpu = || Guard::<Vcpu>::follow(cpu, calling.identity.vcpu);
     let (mpidr, start) = match Call::decode(calling_vcpu().context.call()) {
         Some(Call::CpuOn { target, entry, context }) => (target, Some((entry, context))),

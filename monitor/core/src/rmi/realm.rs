@@ -53,6 +53,7 @@ pub fn create(cpu: &Cpu, vmids: &Vmids, rd: Pa, params: Pa) -> Outcome<()> {
         rim: Measurement::of_realm(cpu.hasher(hash), &params),
         rems: Default::default(),
         rpv: params.rpv,
+        counter_offset: 0,
     });
     Ok(())
 }

@@ -37,6 +37,7 @@ pub fn set(cpu: &Cpu, rd: Pa, rec: Pa, base: Ipa, top: Ipa) -> Outcome<Ipa> {
     let realm = Realm::lock(cpu, rd)?;
     rec.require_stopped()?;
     ERROR_REC.when("rec_owner", rec.identity.owner != rd)?;
+    realm.require_in_place()?;
     let request = &mut rec.pending.ripas;
     ERROR_INPUT.when("size_valid", top <= base)?;
     ERROR_INPUT.when("base_bound", base != request.base)?;
@@ -50,6 +51,7 @@ pub fn set(cpu: &Cpu, rd: Pa, rec: Pa, base: Ipa, top: Ipa) -> Outcome<Ipa> {
         start + span <= top
             && match entry.ripas() {
                 Some(Ripas::Destroyed) => request.flags.contains(RipasFlags::CHANGE_DESTROYED),
+                _ if matches!(entry, Entry::Granted { .. }) => request.ripas == Ripas::Ram,
                 other => other.is_some(),
             }
     };

@@ -76,7 +76,7 @@ pub fn read_entry(cpu: &Cpu, rd: Pa, ipa: Ipa, level: i64) -> Outcome<(u64, u64,
     let (entry, lpa2) = (walk.entry(), walk.stage2().has_lpa2());
     let (state, descriptor) = match entry {
         Entry::Unassigned(_) | Entry::UnassignedNs => (EntryState::Unassigned, 0),
-        Entry::Assigned(data, _) => (EntryState::Assigned, data.0),
+        Entry::Assigned(data, _) | Entry::Granted { data, .. } => (EntryState::Assigned, data.0),
         Entry::AssignedNs(mapping) => (EntryState::Assigned, mapping.descriptor(lpa2)),
         Entry::Table(table) => (EntryState::Table, table.0),
     };

@@ -3,13 +3,16 @@
 
 use core::convert::Infallible;
 
-use redoubt_abi::call::{Outcome, Refusal};
+use redoubt_abi::call::{Outcome, Refusal, Registers};
+use redoubt_abi::movable::Tag;
 use redoubt_abi::rmi::{DataFlags, ERROR_INPUT};
 use redoubt_abi::ultra::{self, MAX_COPIED_RANGE, MAX_RANGE};
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
+use zerocopy::transmute;
 
 use super::{Rmm, data};
 use crate::granule;
+use crate::movable::{audit, export, grant, import, paging, ticket};
 
 const GRANULE: u64 = GRANULE_SIZE as u64;
 
@@ -21,6 +24,11 @@ fn bounded(address: u64, count: u64) -> Result<u64, Refusal> {
 
 impl ultra::host::Handler for Rmm<'_> {
     type Deferral = Infallible;
+
+    #[inline(always)]
+    fn refused(&mut self, registers: &Registers, why: Refusal) {
+        audit::record(self.cpu, registers, why);
+    }
 
     fn discover(&mut self, function: u64) -> Outcome<(u64, u64, u64)> {
         Ok(ultra::discovery(ultra::host::CALLS, function))
@@ -62,5 +70,85 @@ impl ultra::host::Handler for Rmm<'_> {
 
     fn data_destroy_range(&mut self, rd: Pa, ipa: Ipa, count: u64) -> Outcome<(Pa, Ipa, u64)> {
         data::destroy(self.cpu, rd, ipa, bounded(ipa.0, count)?)
+    }
+
+    fn page_out(&mut self, rd: Pa, ipa: Ipa, dst: Pa) -> Outcome<(Pa, Tag)> {
+        Ok(paging::page_out(self.cpu, rd, ipa, dst)?)
+    }
+
+    fn page_in(&mut self, rd: Pa, data: Pa, ipa: Ipa, src: Pa, tag: Tag) -> Outcome<()> {
+        Ok(paging::page_in(self.cpu, rd, data, ipa, src, tag)?)
+    }
+
+    fn ticket_issue(&mut self) -> Outcome<u64> {
+        Ok(ticket::issue(self.cpu)?)
+    }
+
+    fn ticket_read(&mut self, slot: u64) -> Outcome<u64> {
+        Ok(ticket::read(self.cpu, slot)?)
+    }
+
+    fn ticket_cancel(&mut self, ticket: u64) -> Outcome<()> {
+        Ok(ticket::spend(self.cpu, ticket)?)
+    }
+
+    fn export_begin(&mut self, rd: Pa, params: Pa, dst: Pa) -> Outcome<()> {
+        Ok(export::begin(self.cpu, rd, params, dst)?)
+    }
+
+    fn export_find(&mut self, rd: Pa, ipa: Ipa) -> Outcome<(Ipa, u64)> {
+        Ok(export::find(self.cpu, rd, ipa)?)
+    }
+
+    fn export_page(&mut self, rd: Pa, ipa: Ipa, dst: Pa) -> Outcome<Tag> {
+        Ok(export::page(self.cpu, rd, ipa, dst)?)
+    }
+
+    fn export_rec(&mut self, rd: Pa, rec: Pa, dst: Pa) -> Outcome<Tag> {
+        Ok(export::rec(self.cpu, rd, rec, dst)?)
+    }
+
+    fn export_map(&mut self, rd: Pa, dst: Pa) -> Outcome<(Tag, i64, Ipa)> {
+        Ok(export::map(self.cpu, rd, dst)?)
+    }
+
+    fn export_finish(&mut self, rd: Pa, dst: Pa) -> Outcome<Tag> {
+        Ok(export::finish(self.cpu, rd, dst)?)
+    }
+
+    fn export_abort(&mut self, rd: Pa) -> Outcome<()> {
+        Ok(export::abort(self.cpu, rd)?)
+    }
+
+    fn import_begin(&mut self, rd: Pa, params: Pa) -> Outcome<()> {
+        Ok(import::begin(self.cpu, rd, params)?)
+    }
+
+    fn import_page(&mut self, rd: Pa, data: Pa, ipa: Ipa, src: Pa, tag: Tag) -> Outcome<()> {
+        Ok(import::page(self.cpu, rd, data, ipa, (src, tag))?)
+    }
+
+    fn import_rec(&mut self, rd: Pa, rec: Pa, src: Pa, tag: Tag) -> Outcome<()> {
+        Ok(import::rec(self.cpu, rd, rec, (src, tag))?)
+    }
+
+    fn import_map(&mut self, rd: Pa, src: Pa, tag: Tag) -> Outcome<Ipa> {
+        import::map(self.cpu, rd, (src, tag))
+    }
+
+    fn import_commit(&mut self, rd: Pa, src: Pa, tag: Tag) -> Outcome<()> {
+        Ok(import::commit(self.cpu, rd, (src, tag))?)
+    }
+
+    fn grant_connect(&mut self, rd: Pa, offer: u64, borrower: Pa, acceptance: u64) -> Outcome<()> {
+        Ok(grant::connect(self.cpu, (rd, offer), (borrower, acceptance))?)
+    }
+
+    fn grant_break(&mut self, rd: Pa, slot: u64) -> Outcome<()> {
+        Ok(grant::disconnect(self.cpu, (rd, slot))?)
+    }
+
+    fn audit_read(&mut self, rd: Pa, dst: Pa, challenge: [u64; 4]) -> Outcome<()> {
+        Ok(audit::read(self.cpu, rd, dst, transmute!(challenge))?)
     }
 }

@@ -15,7 +15,9 @@ const NOT_BLOCK: u64 = 1 << 1;
 const MEMORY_TYPE: u64 = 0b111 << 2;
 const WRITE_BACK: u64 = 0b110 << 2;
 const RESERVED_MEMORY_TYPE: u64 = 0b100 << 2;
-const READ_WRITE: u64 = 0b11 << 6;
+const READ: u64 = 1 << 6;
+const WRITE: u64 = 1 << 7;
+const READ_WRITE: u64 = READ | WRITE;
 /// With LPA2, `VTCR_EL2` gives the shareability, and these are bits 51 and 50 of the address.
 const SHAREABILITY: u64 = 0b11 << 8;
 const OUTER_SHAREABLE: u64 = 0b10 << 8;
@@ -26,11 +28,15 @@ const ADDRESS: u64 = 0xffff_ffff_f000;
 const HIGH_ADDRESS: u64 = 0b11 << 48 | SHAREABILITY;
 const EXECUTE_NEVER: u64 = 1 << 54;
 const NON_SECURE: u64 = 1 << 55;
+// The hardware leaves these two to software.
+const COPIED: u64 = 1 << 56;
+const GRANTED: u64 = 1 << 57;
 
 // The hardware ignores the rest of a descriptor that is not valid, so the monitor keeps these there.
 const INVALID_ASSIGNED: u64 = 1 << 2;
 const INVALID_UNPROTECTED: u64 = 1 << 3;
 const INVALID_RIPAS_SHIFT: u32 = 4;
+const INVALID_VERSION_SHIFT: u32 = 8;
 
 /// A descriptor with either of these bits holds an address.
 const LIVE: u64 = VALID | INVALID_ASSIGNED;
@@ -72,12 +78,34 @@ pub enum Entry {
     Unassigned(Ripas),
     /// A protected range with `Data` granules from this address on.
     Assigned(Pa, Ripas),
+    /// A page that this realm lends to another, or borrows. Only the grant's end changes it.
+    Granted { data: Pa, is_writable: bool },
     /// An unprotected range with no memory.
     UnassignedNs,
     /// An unprotected range with the host's memory.
     AssignedNs(HostMapping),
     /// A table of the next level.
     Table(Pa),
+}
+
+/// What ultracalls keep beside a level 3 entry. Standard commands do not see it, and it is gone as
+/// soon as one of them writes the entry.
+#[derive(Clone, Copy)]
+pub struct Note {
+    /// The version of the page that is paged out, or 0.
+    pub version: u64,
+    /// The page is as it was exported, or imported. The realm cannot write to it.
+    pub is_copied: bool,
+}
+
+impl Note {
+    pub const MAX_VERSION: u64 = (1 << 47) - 1;
+    pub const COPIED: Self = Self { version: 0, is_copied: true };
+
+    pub(super) const fn add_to(self, descriptor: u64) -> u64 {
+        let versioned = descriptor | self.version << INVALID_VERSION_SHIFT;
+        if self.is_copied { versioned & !WRITE | COPIED } else { versioned }
+    }
 }
 
 impl Entry {
@@ -88,6 +116,10 @@ impl Entry {
             Self::Table(table) => table.0 | NOT_BLOCK | VALID,
             Self::Assigned(data, Ripas::Ram) => {
                 data.0 | leaf | WRITE_BACK | READ_WRITE | if lpa2 { 0 } else { INNER_SHAREABLE }
+            }
+            Self::Granted { data, is_writable } => {
+                let private = data.0 | leaf | WRITE_BACK | if lpa2 { 0 } else { INNER_SHAREABLE };
+                private | GRANTED | EXECUTE_NEVER | if is_writable { READ_WRITE } else { READ }
             }
             Self::AssignedNs(HostMapping(fields)) => fields | leaf | EXECUTE_NEVER | NON_SECURE,
             Self::Assigned(data, ripas) => {
@@ -106,6 +138,9 @@ impl Entry {
             return match (has(NOT_BLOCK) && level != Level::PAGE, has(NON_SECURE)) {
                 (true, _) => Self::Table(pa),
                 (false, true) => Self::AssignedNs(HostMapping(descriptor & HostMapping::FIELDS)),
+                (false, false) if has(GRANTED) => {
+                    Self::Granted { data: pa, is_writable: has(WRITE) }
+                }
                 (false, false) => Self::Assigned(pa, Ripas::Ram),
             };
         }
@@ -123,7 +158,13 @@ impl Entry {
 
     /// Whether the hardware uses it, and so may have it in a TLB.
     pub const fn is_valid(self) -> bool {
-        matches!(self, Self::Table(_) | Self::AssignedNs(_) | Self::Assigned(_, Ripas::Ram))
+        matches!(
+            self,
+            Self::Table(_)
+                | Self::AssignedNs(_)
+                | Self::Assigned(_, Ripas::Ram)
+                | Self::Granted { .. }
+        )
     }
 
     /// Whether it holds an address.
@@ -135,6 +176,7 @@ impl Entry {
     pub const fn ripas(self) -> Option<Ripas> {
         match self {
             Self::Unassigned(ripas) | Self::Assigned(_, ripas) => Some(ripas),
+            Self::Granted { .. } => Some(Ripas::Ram),
             _ => None,
         }
     }
@@ -144,6 +186,22 @@ impl Entry {
         match self {
             Self::Unassigned(_) => Self::Unassigned(ripas),
             Self::Assigned(data, _) => Self::Assigned(data, ripas),
+            other => other,
+        }
+    }
+
+    /// The same page, in a grant.
+    pub const fn granted(self, is_writable: bool) -> Self {
+        match self {
+            Self::Assigned(data, _) => Self::Granted { data, is_writable },
+            other => other,
+        }
+    }
+
+    /// The same page, as its realm's alone.
+    pub const fn ungranted(self) -> Self {
+        match self {
+            Self::Granted { data, .. } => Self::Assigned(data, Ripas::Ram),
             other => other,
         }
     }
@@ -168,6 +226,18 @@ impl Table {
     #[inline]
     pub(super) fn get(&self, index: usize, level: Level) -> Entry {
         Entry::decode(self.0[index].load(Ordering::Relaxed), level)
+    }
+
+    #[inline]
+    pub(super) fn note(&self, index: usize) -> Note {
+        let descriptor = self.0[index].load(Ordering::Relaxed);
+        let version = descriptor >> INVALID_VERSION_SHIFT & Note::MAX_VERSION;
+        let version = if descriptor & LIVE == 0 { version } else { 0 };
+        Note { version, is_copied: descriptor & COPIED != 0 }
+    }
+
+    pub(super) fn forget_copy(&self, index: usize) {
+        self.set(index, self.0[index].load(Ordering::Relaxed) & !COPIED);
     }
 
     /// Whatever the entry points to is complete before a walk can see it.
@@ -197,13 +267,15 @@ impl Table {
             Entry::Unassigned(_) | Entry::UnassignedNs => true,
             Entry::Assigned(data, _) => has_blocks && data.is_aligned(size),
             Entry::AssignedNs(mapping) => has_blocks && mapping.is_aligned(size),
-            Entry::Table(_) => false,
+            Entry::Table(_) | Entry::Granted { .. } => false,
         };
         // As when a table is made, only the address changes from one part's descriptor to the next.
         let (start, step) =
             (self.0[0].load(Ordering::Relaxed), if first.is_live() { level.span() } else { 0 });
         let is_part = |(descriptor, index): (&AtomicU64, u64)| {
             descriptor.load(Ordering::Relaxed) == start | index.wrapping_mul(step)
+                // Notes do not count.
+                || Entry::decode(descriptor.load(Ordering::Relaxed), level) == first.part(index * level.span())
         };
         (can_fold && self.0.iter().zip(0..).all(is_part)).then_some(first)
     }

@@ -7,7 +7,7 @@ use redoubt_abi::Ipa;
 use redoubt_abi::call::Refusal;
 use redoubt_hal::Cpu;
 
-use super::{ENTRIES, Entry, Level, Stage2, Table};
+use super::{ENTRIES, Entry, Level, Note, Stage2, Table};
 use crate::granule::Guard;
 use crate::realm::Realm;
 
@@ -103,6 +103,23 @@ impl<'a> Walk<'a> {
         })
     }
 
+    /// What ultracalls have noted beside the entry.
+    #[inline]
+    pub fn note(&self) -> Note {
+        self.table.note(self.index(self.ipa))
+    }
+
+    /// The [`entries`](Self::entries), each with its note.
+    pub fn noted_entries(&self) -> impl Iterator<Item = (Ipa, Entry, Note)> {
+        self.entries().map(|(ipa, entry)| (ipa, entry, self.table.note(self.index(ipa))))
+    }
+
+    /// Notes none of the [`entries`](Self::entries) as copied. They stay write-protected until the
+    /// realm's next write.
+    pub fn forget_copies(&self) {
+        (self.index(self.ipa)..ENTRIES).for_each(|index| self.table.forget_copy(index));
+    }
+
     /// Where the first of [`entries`](Self::entries) that is `wanted` starts, or else the table ends.
     #[inline]
     pub fn find(&self, wanted: impl Fn(Entry) -> bool) -> Ipa {
@@ -128,8 +145,15 @@ impl<'a> Walk<'a> {
     /// change without a break, so a running realm never sees a gap.
     #[inline]
     pub fn replace(&self, new: Entry) {
+        self.replace_noted(new, Note { version: 0, is_copied: false });
+    }
+
+    /// The same, with a note.
+    #[inline]
+    pub fn replace_noted(&self, new: Entry, note: Note) {
         let (cpu, translation, old) = (self.table.cpu(), &self.stage2.0, self.entry());
-        self.set(self.ipa, new);
+        let descriptor = new.encode(self.level, self.stage2.has_lpa2());
+        self.table.set(self.index(self.ipa), note.add_to(descriptor));
         match old {
             Entry::Table(_) => cpu.invalidate_realm(translation),
             _ if old.is_valid() => cpu.invalidate_mapping(translation, self.ipa),

@@ -21,9 +21,19 @@ impl Session<'_, '_> {
         if !stage2.contains(ipa) {
             self.inject_abort(syndrome, fault::ADDRESS_SIZE, address.far);
         } else if stage2.is_protected(ipa) {
-            match Walk::new(self.cpu, stage2, ipa, Level::PAGE).entry() {
-                // Another CPU was changing the entry, or has just filled it: try again.
-                Entry::Assigned(_, Ripas::Ram) => {}
+            let walk = Walk::new(self.cpu, stage2, ipa, Level::PAGE);
+            let is_fetch = syndrome.class() == class::INSTRUCTION_ABORT;
+            match walk.entry() {
+                Entry::Granted { is_writable, .. }
+                    if is_fetch || !is_writable && syndrome.has(WNR) =>
+                {
+                    self.inject_external_abort(syndrome, address.far);
+                }
+                // An export has write-protected the page, or another CPU has just changed the
+                // entry. Try again, with no note and with nothing stale in a TLB.
+                entry @ (Entry::Assigned(_, Ripas::Ram) | Entry::Granted { .. }) => {
+                    walk.replace(entry)
+                }
                 entry if entry.ripas() == Some(Ripas::Empty) => {
                     self.inject_external_abort(syndrome, address.far);
                 }

@@ -13,8 +13,8 @@ use zeroize::Zeroizing;
 use super::Session;
 use super::exit::Exit;
 use super::memory::{Place, Unreachable};
-use crate::esm::{Esm, SealedRealm, Stage};
-use crate::granule::Guard;
+use crate::esm::{Esm, Stage};
+use crate::realm::Extended;
 
 /// Bounds how long an interrupt, or a command on the same realm, waits for a step.
 const PAGES_PER_STEP: usize = 16;
@@ -55,7 +55,7 @@ impl<'a> Session<'a, '_> {
         message: Ipa,
         response_size: u64,
     ) -> Outcome<u64, Exit> {
-        let mut sealed = Guard::<SealedRealm>::follow(self.cpu, self.rec.owner);
+        let mut sealed = self.trusted_realm();
         let step = match sealed.esm.stage {
             Stage::Ended => return Err(sealed.esm.verdict().because("ended").into()),
             Stage::HearTpm => self.talk_to_tpm(&mut sealed.esm, message, response_size),
@@ -79,7 +79,7 @@ impl<'a> Session<'a, '_> {
         }
     }
 
-    fn check_operand(&self, sealed: &mut SealedRealm, operand: Ipa) -> Result<Progress, Obstacle> {
+    fn check_operand(&self, sealed: &mut Extended, operand: Ipa) -> Result<Progress, Obstacle> {
         let mut page = self.place::<Operand>(operand)?;
         let operand = page.read();
         // The host chose this page's content, and nothing measured it. None of it may stay.

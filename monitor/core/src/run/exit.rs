@@ -62,7 +62,7 @@ pub enum Exit {
 impl Exit {
     /// What the host sees. Delivering interrupts is its job, so it sees their sources on every exit.
     #[inline]
-    pub fn declassify(&self, gic: GicExit, vcpu: &Vcpu) -> RecExit {
+    pub fn declassify(&self, gic: GicExit, vcpu: &Vcpu, counter_offset: u64) -> RecExit {
         const ABORT: u64 = EC | SET | FNV | EA | FSC;
         let mut out = RecExit::new_zeroed();
         out.gic = gic;
@@ -116,7 +116,23 @@ impl Exit {
                 ExitReason::HostCall
             }
         } as u64;
+        if counter_offset != 0 {
+            self.shift_deadlines(&mut out, counter_offset.cast_signed());
+        }
         out
+    }
+
+    /// The host sees an imported realm's deadlines on its own counter, as it does any other's.
+    #[cold]
+    fn shift_deadlines(&self, out: &mut RecExit, offset: i64) {
+        let is_timed =
+            matches!(self, Self::Wait { syndrome, .. } if syndrome.timeout_register().is_some());
+        let timeout = is_timed.then_some(&mut out.gprs[0]);
+        for deadline in
+            [&mut out.timers.cntp.cval, &mut out.timers.cntv.cval].into_iter().chain(timeout)
+        {
+            *deadline = deadline.saturating_add_signed(offset);
+        }
     }
 
     /// What the next entry has to finish.

@@ -58,11 +58,15 @@ impl<'a> Session<'a, '_> {
         let granule = addr.align_down(GRANULE_SIZE as u64);
         let walk = Walk::new(self.cpu, self.rec.stage2, granule, Level::PAGE);
         match walk.entry().part(granule.0 % walk.level().span()) {
-            Entry::Assigned(data, Ripas::Ram) => Ok(Place {
-                page: Guard::follow(self.cpu, data),
-                first_word: (addr.0 - granule.0) as usize / 8,
-                holds: PhantomData,
-            }),
+            entry @ Entry::Assigned(data, Ripas::Ram) => {
+                // An export must hear of the monitor's writes as it does of the realm's.
+                if walk.note().is_copied {
+                    walk.replace(entry);
+                }
+                let first_word = (addr.0 - granule.0) as usize / 8;
+                Ok(Place { page: Guard::follow(self.cpu, data), first_word, holds: PhantomData })
+            }
+            Entry::Granted { .. } => refuse("addr_granted"),
             entry if entry.ripas() == Some(Ripas::Empty) => refuse("addr_empty"),
             _ => {
                 let status = u64::try_from(walk.level().number())

@@ -55,7 +55,7 @@ impl rsi::Handler for Session<'_, '_> {
     fn attestation_token_init(&mut self, challenge: [u64; 8]) -> Outcome<u64> {
         let evidence = self.cpu.evidence();
         let mut token = Guard::<Token>::follow(self.cpu, self.rec.token);
-        Ok(token.begin(&self.realm(), challenge.as_bytes(), &evidence) as u64)
+        Ok(token.begin(&self.trusted_realm().realm, challenge.as_bytes(), &evidence) as u64)
     }
 
     fn attestation_token_continue(&mut self, addr: Ipa, offset: u64, size: u64) -> Outcome<u64> {

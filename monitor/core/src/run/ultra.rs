@@ -3,14 +3,18 @@
 use redoubt_abi::Ipa;
 use redoubt_abi::call::Outcome;
 use redoubt_abi::measurement::Measurement;
+use redoubt_abi::movable::grant::{GrantFlags, GrantState};
 use redoubt_abi::ultra::{self, Approval, ERROR_INPUT, ERROR_NO_ROOT_OF_TRUST};
 use redoubt_abi::ultra::{ERROR_NOT_APPROVED, SealingFlags, realm};
 use sha2::{Digest, Sha256};
-use zerocopy::IntoBytes;
+use zerocopy::{IntoBytes, transmute};
 
 use super::Session;
 use super::exit::Exit;
+use crate::granule::Guard;
+use crate::movable::grant::{self, Terms};
 use crate::owner::signs;
+use crate::realm::{Extended, Realm};
 
 impl realm::Handler for Session<'_, '_> {
     type Deferral = Exit;
@@ -28,9 +32,7 @@ impl realm::Handler for Session<'_, '_> {
         label: [u64; 4],
     ) -> Outcome<[u64; 4], Exit> {
         ERROR_INPUT.when("flags_valid", !SealingFlags::all().contains(flags))?;
-        let realm = self.realm();
-        let (owner, rim) = (realm.rpv, realm.rim);
-        drop(realm);
+        let Realm { rpv: owner, rim, .. } = self.trusted_realm().realm;
         let guest = if flags.contains(SealingFlags::THIS_GUEST) {
             rim
         } else {
@@ -51,5 +53,43 @@ impl realm::Handler for Session<'_, '_> {
 
     fn esm(&mut self, operand: Ipa, message: Ipa, response_size: u64) -> Outcome<u64, Exit> {
         self.step_esm(operand, message, response_size)
+    }
+
+    fn consent(&mut self) -> Outcome<(), Exit> {
+        Ok(Guard::<Extended>::follow(self.cpu, self.rec.owner).consent(self.cpu)?)
+    }
+
+    fn grant_offer(
+        &mut self,
+        slot: u64,
+        base: Ipa,
+        count: u64,
+        flags: GrantFlags,
+        label: u64,
+        peer: [u64; 4],
+    ) -> Outcome<(), Exit> {
+        let terms = Terms { base, count, flags, label, peer: transmute!(peer) };
+        Ok(grant::declare(self.cpu, (self.rec.owner, slot), GrantState::Offered, terms)?)
+    }
+
+    fn grant_accept(
+        &mut self,
+        slot: u64,
+        base: Ipa,
+        count: u64,
+        flags: GrantFlags,
+        label: u64,
+        peer: [u64; 4],
+    ) -> Outcome<(), Exit> {
+        let terms = Terms { base, count, flags, label, peer: transmute!(peer) };
+        Ok(grant::declare(self.cpu, (self.rec.owner, slot), GrantState::Accepted, terms)?)
+    }
+
+    fn grant_state(&mut self, slot: u64) -> Outcome<u64, Exit> {
+        Ok(grant::state(self.cpu, (self.rec.owner, slot))? as u64)
+    }
+
+    fn grant_end(&mut self, slot: u64) -> Outcome<(), Exit> {
+        Ok(grant::end(self.cpu, (self.rec.owner, slot))?)
     }
 }

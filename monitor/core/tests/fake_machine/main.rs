@@ -4,6 +4,7 @@
 mod esm;
 mod exits;
 mod harness;
+mod migration;
 mod random_calls;
 mod sealed_realm;
 mod tables;
