@@ -47,6 +47,7 @@ pub fn init_cpu() {
         mmu::map(layout::HANDOVER, 0, DATA | NSE);
         mmu::map(layout::GPT, 0, DATA | NSE);
         mmu::map(layout::TPM, 0, DEVICE | NSE);
+        mmu::map(layout::ROOT_OF_TRUST, 0, DEVICE | NSE);
         for device in
             [layout::GIC_DISTRIBUTOR, layout::GIC_REDISTRIBUTORS, layout::UART, layout::POWER_GPIO]
         {

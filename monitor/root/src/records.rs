@@ -20,7 +20,7 @@ impl Counters {
         } else if flags.contains(BootFlags::COPY) {
             Err(ERROR_NOT_STORED.because("copy"))
         } else {
-            Ok(Mutex::new(Records::map()))
+            Ok(Mutex::new(Records::open()))
         })
     }
 

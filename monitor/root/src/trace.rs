@@ -21,7 +21,7 @@ pub fn start(boot: &mut Handover) {
     if TRACED {
         boot.flags |= BootFlags::TRACED;
         if boot.flags.contains(BootFlags::ROOT_OF_TRUST) {
-            PORT.call_once(|| Mutex::new(TracePort::map()));
+            PORT.call_once(|| Mutex::new(TracePort::open()));
         }
         send(Record::new(kind::BOOT, Caller::HOST, &[]));
     }

@@ -4,7 +4,6 @@ use core::ptr::NonNull;
 
 use super::device;
 use super::root_of_trust::{STATUS_WRITE_FAILED, register};
-use crate::arm::mmu::{self, DEVICE, NSE};
 use crate::layout::ROOT_OF_TRUST;
 
 const COMMAND_COMMIT: u32 = 2;
@@ -13,21 +12,20 @@ const COMMAND_COMMIT: u32 = 2;
 pub struct Records(());
 
 impl Records {
-    /// Maps them. This is for the first CPU's boot, on a machine that has a root of trust.
-    pub fn map() -> Self {
-        mmu::map(ROOT_OF_TRUST, 0, DEVICE | NSE);
+    /// This is for EL3, on a machine that has a root of trust.
+    pub fn open() -> Self {
         Self(())
     }
 
     /// What was committed last.
     pub fn read(&self) -> [u32; 16] {
-        // SAFETY: `map` has mapped the device, and reading has no side effect.
+        // SAFETY: EL3 has mapped the device, and reading has no side effect.
         core::array::from_fn(|index| unsafe { word(register::RECORDS + 4 * index).read_volatile() })
     }
 
     /// Replaces them all in one step. False if that may not have been stored.
     pub fn commit(&mut self, words: [u32; 16]) -> bool {
-        // SAFETY: `map` has mapped the device, and these registers change no memory.
+        // SAFETY: EL3 has mapped the device, and these registers change no memory.
         unsafe {
             for (index, value) in words.into_iter().enumerate() {
                 word(register::STAGED + 4 * index).write_volatile(value);

@@ -7,7 +7,6 @@ use redoubt_abi::boot::{BootFlags, Digest};
 use zeroize::Zeroizing;
 
 use super::device;
-use crate::arm::mmu::{self, DEVICE, NSE};
 use crate::layout::ROOT_OF_TRUST;
 
 const MAGIC: u32 = u32::from_le_bytes(*b"RoT1");
@@ -56,7 +55,6 @@ global_asm!(
 
 /// Whether a debugger can reach the CPUs. This is for EL3's boot, on a machine that has the device.
 pub fn is_debugged() -> bool {
-    mmu::map(ROOT_OF_TRUST, 0, DEVICE | NSE);
     RootOfTrust(device(ROOT_OF_TRUST)).read(register::STATUS) & STATUS_DEBUGGED != 0
 }
 

@@ -3,7 +3,6 @@
 use core::ptr::NonNull;
 
 use super::device;
-use crate::arm::mmu::{self, DEVICE, NSE};
 use crate::layout::ROOT_OF_TRUST;
 
 /// Offsets in bytes.
@@ -15,9 +14,8 @@ const COMMAND_SEND: u32 = 3;
 pub struct TracePort(());
 
 impl TracePort {
-    /// Maps it. This is for the first CPU's boot, on a machine that has a root of trust.
-    pub fn map() -> Self {
-        mmu::map(ROOT_OF_TRUST, 0, DEVICE | NSE);
+    /// This is for EL3, on a machine that has a root of trust.
+    pub fn open() -> Self {
         Self(())
     }
 
@@ -30,7 +28,7 @@ impl TracePort {
     /// Sends whole 32-bit words, up to 64. They are in the file when this returns.
     pub fn send(&mut self, bytes: &[u8]) {
         let registers: NonNull<u32> = device(ROOT_OF_TRUST);
-        // SAFETY: `map` has mapped the device, and these two registers change no memory.
+        // SAFETY: EL3 has mapped the device, and these two registers change no memory.
         let write = |offset, value| unsafe { registers.byte_add(offset).write_volatile(value) };
         bytes.as_chunks().0.iter().for_each(|&word| write(TRACE, u32::from_le_bytes(word)));
         write(COMMAND, COMMAND_SEND);
