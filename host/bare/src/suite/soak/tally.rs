@@ -13,10 +13,20 @@ use crate::puppet::Report;
 /// Each must succeed, and fail if it can, once for so many calls that a run is to have.
 const RAREST: u64 = 10_000;
 
-/// The calls and instructions that count. A realm's ultracalls need a machine that has keys.
+/// The calls and instructions that count. The other ultracalls need a machine that has keys, or
+/// a realm's consent.
 const COUNTED: &[&[u32]] = &[
     rmi::CALLS,
-    ultra::host::CALLS,
+    &[
+        ultra::host::DISCOVER,
+        ultra::host::GRANULE_DELEGATE_RANGE,
+        ultra::host::GRANULE_UNDELEGATE_RANGE,
+    ],
+    &[
+        ultra::host::DATA_CREATE_RANGE,
+        ultra::host::DATA_CREATE_UNKNOWN_RANGE,
+        ultra::host::DATA_DESTROY_RANGE,
+    ],
     rsi::CALLS,
     &[psci::CPU_ON, psci::AFFINITY_INFO],
     FOR_ANY_REALM,
