@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::sync::{Arc, Condvar, Mutex};
 use std::time::UNIX_EPOCH;
 
-use super::{Command, Input, Opening, Output, Pipe, STDIN_WINDOW, TerminalSize};
+use super::{Command, Input, NOT_FOUND, Opening, Output, Pipe, STDIN_WINDOW, TerminalSize};
 use crate::message::{MAX_CHUNK, invalid, printable, receive, send, send_first};
 use crate::sync::{lock, wait_while};
 
@@ -21,6 +21,27 @@ pub fn start<R: Read>(
     let window = Arc::<Window>::default();
     let controls = Controls { writer: Arc::new(Mutex::new(writer)), window: Arc::clone(&window) };
     Ok((controls, Events { reader, window }))
+}
+
+/// Waits until a sealed image's own command runs. If it never does, the error has the cause.
+pub fn receive_started(reader: &mut impl Read) -> io::Result<()> {
+    let mut complaint = String::new();
+    let cause = loop {
+        match receive(reader)? {
+            Output::Started => return Ok(()),
+            Output::Data(_, line) => complaint = String::from_utf8_lossy(&line).into_owned(),
+            Output::Consumed(_) => return Err(invalid("the agent gave input to no command")),
+            Output::Failed(reason) => break reason,
+            Output::Exited(status) => {
+                // Only the owner is told the program's name.
+                let plain =
+                    if status == NOT_FOUND { "it was not found" } else { "it cannot be run" };
+                let reason = complaint.trim().strip_prefix("redoubt: ").unwrap_or(plain);
+                break format!("{reason} (status {status})");
+            }
+        }
+    };
+    Err(io::Error::other(printable(&cause)))
 }
 
 /// Acts on a running command. Each thread can have a clone.
@@ -85,11 +106,17 @@ impl<R: Read> Events<R> {
         event
     }
 
+    /// As [`receive_started`]. It comes before any other call.
+    pub fn started(&mut self) -> io::Result<()> {
+        receive_started(&mut self.reader)
+    }
+
     fn receive(&mut self) -> io::Result<Event> {
         loop {
             match receive(&mut self.reader)? {
                 Output::Data(pipe, bytes) => return Ok(Event::Data(pipe, bytes)),
                 Output::Consumed(length) => self.window.release(length as usize)?,
+                Output::Started => {}
                 Output::Exited(status) => return Ok(Event::Exited(status)),
                 Output::Failed(reason) => return Err(io::Error::other(printable(&reason))),
             }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 pub use serde_bytes::ByteBuf;
 
-pub use self::client::{Controls, Event, Events, start};
+pub use self::client::{Controls, Event, Events, receive_started, start};
 
 /// How many bytes of standard input may be sent and not yet [`Output::Consumed`].
 pub const STDIN_WINDOW: usize = 256 << 10;
@@ -87,4 +87,6 @@ pub enum Output {
     Exited(u8),
     /// The last message: the agent itself failed, for this reason.
     Failed(String),
+    /// The first message, and only for a sealed image's own command: it has been launched.
+    Started,
 }

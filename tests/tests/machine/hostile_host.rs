@@ -100,7 +100,7 @@ impl Conduct {
 }
 
 /// Reads one record of the owner's channel, with its length.
-fn record(stream: &mut impl Read) -> io::Result<Vec<u8>> {
+pub fn record(stream: &mut impl Read) -> io::Result<Vec<u8>> {
     let length = read_array(stream)?;
     Ok([&length[..], &read_vec(stream, u16::from_le_bytes(length).into())?].concat())
 }

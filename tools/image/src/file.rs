@@ -87,17 +87,30 @@ impl Draft {
 
     /// Puts `image` in place.
     pub fn finish(self, image: &Image) -> Result<()> {
-        self.replace(image).with_context(|| unwritable(&self.target))
+        self.finish_with(image, &[])
     }
 
-    fn replace(&self, image: &Image) -> Result<()> {
+    /// The same, and the files that go with it. None is replaced until all are on the disk.
+    pub fn finish_with(self, image: &Image, others: &[Self]) -> Result<()> {
+        self.write(image).with_context(|| unwritable(&self.target))?;
+        let failure = |draft: &Self| format!("cannot write {}", draft.target.display());
+        for draft in others {
+            draft.file.sync_all().with_context(|| failure(draft))?;
+        }
+        for draft in others {
+            draft.rename().with_context(|| failure(draft))?;
+        }
+        self.rename().with_context(|| unwritable(&self.target))
+    }
+
+    fn write(&self, image: &Image) -> Result<()> {
         if let Ok(old) = fs::metadata(&self.target) {
             self.file.set_permissions(old.permissions())?;
         }
         let mut writer = BufWriter::new(&self.file);
         image.encode(&mut writer)?;
         writer.into_inner().map_err(|error| error.into_error())?;
-        self.commit()
+        Ok(self.file.sync_all()?)
     }
 
     /// Where the content goes.
@@ -105,9 +118,7 @@ impl Draft {
         &self.file
     }
 
-    /// Puts what has been written in place.
-    pub fn commit(&self) -> Result<()> {
-        self.file.sync_all()?;
+    fn rename(&self) -> Result<()> {
         fs::rename(&self.path, &self.target)?;
         // A folder that cannot be read cannot be flushed either.
         if let Some(Ok(folder)) = self.target.parent().map(File::open) {

@@ -5,6 +5,7 @@ mod decide;
 mod hsm;
 mod images;
 mod limits;
+mod log;
 mod machines;
 
 use std::{

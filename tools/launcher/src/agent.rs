@@ -119,12 +119,20 @@ impl Visit {
         self.0.unattested
     }
 
+    /// Waits until the command runs. It fails if the command cannot be launched.
+    pub fn started(&mut self) -> io::Result<()> {
+        command::receive_started(&mut self.0.reader)
+    }
+
     /// Waits for the command's exit status.
     pub fn status(mut self) -> io::Result<u8> {
-        match receive(&mut self.0.reader)? {
-            Output::Exited(status) => Ok(status),
-            Output::Failed(reason) => Err(io::Error::other(printable(&reason))),
-            _ => Err(io::Error::other("it sent more than a status")),
+        loop {
+            match receive(&mut self.0.reader)? {
+                Output::Started => {}
+                Output::Exited(status) => return Ok(status),
+                Output::Failed(reason) => return Err(io::Error::other(printable(&reason))),
+                _ => return Err(io::Error::other("it sent more than a status")),
+            }
         }
     }
 }

@@ -128,9 +128,12 @@ impl Guest {
     fn follow(&self, mut console: Option<PipeWriter>) -> io::Result<()> {
         let mut events = self.lifeline.try_clone()?;
         let (log, ending) = (self.console.clone(), Arc::clone(&self.ending));
+        // With no agent, the console is the image's output, which is not for a stranger or their logs.
+        let is_withheld = self.real_owner.is_some() && self.record().agent.is_none();
         thread::spawn(move || {
             let end = loop {
                 match host::next_event(&mut events) {
+                    Ok(Event::Console(_)) if is_withheld => {}
                     Ok(Event::Console(bytes)) => {
                         log.push(&bytes);
                         console.take_if(|console| console.write_all(&bytes).is_err());
@@ -148,8 +151,13 @@ impl Guest {
 
     /// Waits for the guest to boot, attests it, and opens its owner's channel.
     pub fn connect_agent(&self) -> Result<Agent> {
-        ensure!(self.real_owner.is_none(), "this key is not the image's owner's");
+        self.require_owner()?;
         self.connect(Caller::Owner(&self.owner, Purpose::Command))
+    }
+
+    fn require_owner(&self) -> Result<()> {
+        ensure!(self.real_owner.is_none(), "this key is not the image's owner's");
+        Ok(())
     }
 
     /// Waits for a sealed guest to boot, attests it, and has its own command run. This takes no
@@ -206,6 +214,7 @@ impl Guest {
 
     /// Returns a stream whose bytes are typed on the guest's console.
     pub fn connect_console(&self) -> Result<UnixStream> {
+        self.require_owner()?;
         Ok(self.machine.request(|stream| host::connect_console(stream, self.id))?.0)
     }
 

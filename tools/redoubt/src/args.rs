@@ -182,6 +182,9 @@ pub enum MachineVerb {
         /// The machine's folder [default: $XDG_DATA_HOME/redoubt/machine]
         #[arg(value_name = "DIR")]
         folder: Option<PathBuf>,
+        /// The same, as other verbs take it
+        #[arg(long, value_name = "DIR")]
+        machine: Option<PathBuf>,
         #[command(flatten)]
         identity: IdentityArgs,
     },
@@ -312,6 +315,13 @@ impl MachineChoice {
     pub fn path(&self) -> Result<PathBuf> {
         self.machine.clone().map_or_else(MachineFolder::default_path, Ok)
     }
+}
+
+#[derive(Debug, Args)]
+pub struct IgnoredMachine {
+    /// Ignored, so that a script can give every verb the same options
+    #[arg(long = "machine", value_name = "DIR")]
+    _machine: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]

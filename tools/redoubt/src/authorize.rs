@@ -10,7 +10,7 @@ use redoubt_launcher::MachineFolder;
 
 use crate::{
     args::{IdentityArgs, MachineChoice},
-    machine,
+    machine, stdio,
 };
 
 #[derive(Debug, Args)]
@@ -33,7 +33,8 @@ pub struct Authorize {
 #[derive(Debug, Args)]
 #[command(about = None, long_about = None)]
 pub struct Target {
-    /// The machine's folder, or a file from `machine export` [default: the default machine]
+    /// The machine's folder, or a file from `machine export` [default, except to revoke: the
+    /// default machine]
     #[arg(long, value_name = "DIR|FILE")]
     machine: Option<PathBuf>,
     /// Its serial number in place of that, to remove or revoke a machine that is gone
@@ -111,6 +112,8 @@ pub fn retire(choice: &MachineChoice) -> Result<u8> {
     let machine = machine::existing(&path)?;
     let up = || format!("the machine {} is up: stop its guests first", path.display());
     let _claim = MachineFolder::create(&path)?.claim()?.with_context(up)?;
+    let serial = machine.serial()?;
     machine.retire()?;
+    stdio::note(format_args!("retired the machine {serial} in {}", path.display()))?;
     Ok(0)
 }

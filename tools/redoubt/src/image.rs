@@ -2,17 +2,19 @@
 
 use std::{
     ffi::OsString,
+    io,
     path::{Path, PathBuf},
     thread,
 };
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use redoubt_abi::ultra::personalization;
 use redoubt_image::Image;
 use redoubt_launcher::{Agent, Guest, ImageOptions, Owner, PreparedGuest, Rim, Unattested};
 use redoubt_protocol::command::{Command, Event};
 
-use crate::{args::GuestArgs, progress, scope::Scope, session};
+use crate::{args::GuestArgs, progress, scope::Scope, session, stdio, verify};
 
 /// Options whose part of the guest is in the image, in a form that cannot be compared.
 const SEALED_IN: [&str; 6] = ["normal", "add", "rootfs", "kernel", "initrd", "append"];
@@ -27,23 +29,37 @@ pub struct ImageArgs {
     /// Start it as an ordinary VM, which asks early in its boot to become a realm
     #[arg(long, requires = "image")]
     promote: bool,
+    /// Require this signer: the `owner` that `inspect` shows, or the 32-byte public key
+    #[arg(long, value_name = "HEX", requires = "image")]
+    #[arg(value_parser = |text: &str| verify::personalization(text).map_err(|failure| failure.reason))]
+    owner: Option<[u8; 64]>,
 }
 
 impl ImageArgs {
     pub fn prepare(&self, path: &Path, guest: &GuestArgs) -> Result<PreparedGuest> {
         let prepared = PreparedGuest::sealed(path, &self.options(guest))?;
-        prepared.image().map(|image| guest.check_against(image.plan())).transpose()?;
+        prepared.image().map(|image| self.check(image, guest)).transpose()?;
         Ok(prepared)
     }
 
     /// The image's RIM. Its disks and ports need not be named.
     pub fn rim(&self, path: &Path, guest: &GuestArgs) -> Result<Rim> {
         let (image, options) = (Image::read(path)?, self.options(guest));
-        guest.check_against(image.plan())?;
+        self.check(&image, guest)?;
         if !options.disks.is_empty() {
             options.check(&image)?;
         }
         Ok(image.plan().rim())
+    }
+
+    fn check(&self, image: &Image, guest: &GuestArgs) -> Result<()> {
+        let signer = personalization(&image.owner());
+        ensure!(
+            self.owner.is_none_or(|owner| owner == signer),
+            "the image is not signed by the --owner, but by {}",
+            hex::encode(signer)
+        );
+        guest.check_against(image.plan())
     }
 
     fn options(&self, guest: &GuestArgs) -> ImageOptions {
@@ -52,7 +68,7 @@ impl ImageArgs {
     }
 }
 
-/// What runs in a guest that has an agent.
+/// What runs in a guest. One with no agent runs its `init` in any case.
 #[derive(Clone, Copy)]
 pub enum Task {
     /// Whatever the owner says.
@@ -64,9 +80,9 @@ pub enum Task {
 }
 
 impl Task {
-    /// Refuses what the agent would.
+    /// Refuses what the agent would, and tells a user who is not the owner what to expect.
     pub fn choose(prepared: &PreparedGuest, user: &Owner, command: &[OsString]) -> Result<Self> {
-        let Some(image) = prepared.image().filter(|_| prepared.has_agent()) else {
+        let Some(image) = prepared.image() else {
             return Ok(Self::Given);
         };
         let has_command = image.manifest().command;
@@ -75,7 +91,11 @@ impl Task {
         }
         let stranger = "this key is not the image's owner's";
         ensure!(command.is_empty(), "{stranger}, so the command is refused: only its own may run");
-        ensure!(has_command, "{stranger}, and the image has no command of its own");
+        let runs_something = has_command || !prepared.has_agent();
+        ensure!(runs_something, "{stranger}, and the image has no command of its own");
+        stdio::note(format_args!(
+            "{stranger}, so only the image's own command runs, with no input or output"
+        ))?;
         Ok(Self::Visit)
     }
 
@@ -94,22 +114,26 @@ impl Task {
         }
     }
 
-    /// Attests the guest, and leaves its own command running.
+    /// Attests the guest, and leaves its own command running. It fails if that never ran.
     pub fn begin(self, guest: &Guest) -> Result<Option<Unattested>> {
-        if let Self::Visit = self {
-            return Ok(guest.visit()?.unattested());
-        }
-        let agent = guest.connect_agent()?;
-        let unattested = agent.unattested();
-        if let Self::Own = self {
-            run_in_background(agent).context("cannot start the image's command")?;
-        }
-        Ok(unattested)
+        let (unattested, started) = match self {
+            Self::Given => (guest.connect_agent()?.unattested(), Ok(())),
+            Self::Own => {
+                let agent = guest.connect_agent()?;
+                (agent.unattested(), run_in_background(agent))
+            }
+            Self::Visit => {
+                let mut visit = guest.visit()?;
+                (visit.unattested(), visit.started())
+            }
+        };
+        started.context("the image's command did not start").map(|()| unattested)
     }
 }
 
-fn run_in_background(agent: Agent) -> Result<()> {
+fn run_in_background(agent: Agent) -> io::Result<()> {
     let (controls, mut events) = agent.start(&Command::default())?;
+    events.started()?;
     // The command may have ended already.
     let _ = controls.close_stdin();
     thread::spawn(move || while let Ok(Event::Data(..)) = events.wait() {});

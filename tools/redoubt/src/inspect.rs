@@ -11,7 +11,10 @@ use redoubt_layout::Role;
 use redoubt_protocol::message::printable;
 use serde_json::{Value, json};
 
-use crate::{args::IdentityArgs, stdio};
+use crate::{
+    args::{IdentityArgs, IgnoredMachine},
+    stdio,
+};
 
 #[derive(Debug, Args)]
 pub struct Inspect {
@@ -21,19 +24,21 @@ pub struct Inspect {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    _machine: IgnoredMachine,
+    #[command(flatten)]
     _identity: IdentityArgs,
 }
 
 pub fn inspect(args: &Inspect) -> Result<u8> {
     let image = Image::read(&args.image)?;
     match args.json {
-        true => stdio::print_json(as_json(&image)?)?,
-        false => stdio::print(as_text(&image)?)?,
+        true => stdio::print_json(as_json(&image))?,
+        false => stdio::print(as_text(&image))?,
     }
     Ok(0)
 }
 
-fn as_json(image: &Image) -> Result<Value> {
+fn as_json(image: &Image) -> Value {
     let (manifest, plan) = (image.manifest(), image.plan());
     let part = |role: Role| {
         json!({
@@ -46,10 +51,12 @@ fn as_json(image: &Image) -> Result<Value> {
     };
     let mut machines = Vec::new();
     for lockbox in &image.lockboxes {
-        let pcr6: Vec<_> = lockbox.pcr6()?.iter().map(hex::encode).collect();
-        machines.push(json!({ "serial": lockbox.machine, "pcr6": pcr6 }));
+        let values = lockbox.pcr6();
+        let pcr6: Vec<_> = values.iter().flatten().map(hex::encode).collect();
+        machines
+            .push(json!({ "serial": lockbox.machine, "pcr6": pcr6, "damaged": values.is_err() }));
     }
-    Ok(json!({
+    json!({
         "format": VERSION,
         "id": hex::encode(image.id()),
         "owner": hex::encode(personalization(&image.owner())),
@@ -68,10 +75,10 @@ fn as_json(image: &Image) -> Result<Value> {
         "secrets": manifest.secrets,
         "parts": Role::ALL.map(part),
         "machines": machines,
-    }))
+    })
 }
 
-fn as_text(image: &Image) -> Result<String> {
+fn as_text(image: &Image) -> String {
     let (manifest, plan) = (image.manifest(), image.plan());
     let yes_or_no = |yes: bool| if yes { "yes" } else { "no" }.to_owned();
     let part = |role: Role| {
@@ -82,9 +89,11 @@ fn as_text(image: &Image) -> Result<String> {
     };
     let mut machines = Vec::new();
     for lockbox in &image.lockboxes {
-        machines.push(lockbox.machine.clone());
+        let values = lockbox.pcr6();
+        let state = if values.is_ok() { "" } else { " (damaged)" };
+        machines.push(format!("{}{state}", lockbox.machine));
         machines
-            .extend(lockbox.pcr6()?.iter().map(|value| format!("  PCR 6 {}", hex::encode(value))));
+            .extend(values.iter().flatten().map(|value| format!("  PCR 6 {}", hex::encode(value))));
     }
     let rows = [
         ("format", vec![VERSION.to_string()]),
@@ -106,7 +115,7 @@ fn as_text(image: &Image) -> Result<String> {
         ("parts", Role::ALL.map(part).to_vec()),
         ("machines", machines),
     ];
-    Ok(rows.map(|(label, lines)| row(label, &lines)).join("\n"))
+    rows.map(|(label, lines)| row(label, &lines)).join("\n")
 }
 
 /// The lines are the image's words, and anybody can make an image.

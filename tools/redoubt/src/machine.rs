@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::UNIX_EPOCH};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use redoubt_identity::{Anchor, FirmwareKeys, Hex, Machine};
 use redoubt_launcher::Images;
 use serde_json::json;
@@ -31,8 +31,11 @@ pub fn manage(verb: &MachineVerb) -> Result<u8> {
             let machine = Machine::create(folder, &identity.vendor()?, &build, !no_secure_boot)?;
             describe(*json, folder, &machine)?;
         }
-        MachineVerb::Export { folder, identity } => {
-            stdio::print(open_or_make(folder.as_deref(), identity)?.enrolment()?.to_json())?;
+        MachineVerb::Export { folder, machine, identity } => {
+            let agree = folder.is_none() || machine.is_none() || folder == machine;
+            ensure!(agree, "DIR and --machine name different machines: give one");
+            let folder = folder.as_deref().or(machine.as_deref());
+            stdio::print(open_or_make(folder, identity)?.enrolment()?.to_json())?;
         }
         MachineVerb::Reflash { folder, json, identity } => {
             let machine = existing(folder)?;

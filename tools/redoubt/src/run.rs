@@ -12,7 +12,6 @@ use redoubt_launcher::{
     Debugger, Emulator, Guest, Images, Machine, MachineFolder, MachineOptions, Needs, Owner,
     PreparedGuest, Unattested,
 };
-use redoubt_protocol::command::Pipe;
 
 use crate::{args::Run, background, image::Task, progress, scope::Scope, session, stdio};
 
@@ -75,6 +74,10 @@ fn run_guest(scope: &Scope, args: &Run, images: &Images) -> Result<u8> {
     if has_agent {
         let guest = start_guest(scope, prepared, &machine, &name, &owner, None)?;
         task.run(scope, &guest, &args.command)
+    } else if let Task::Visit = task {
+        let guest = start_guest(scope, prepared, &machine, &name, &owner, None)?;
+        session::warn_if_unattested(Some(Unattested::OwnInitrd))?;
+        guest.wait().map(|()| 0)
     } else {
         let (screen, console) = io::pipe()?;
         let guest = start_guest(scope, prepared, &machine, &name, &owner, Some(console))?;
@@ -110,10 +113,7 @@ pub fn get_machine(
 /// Tells the user how to reach a machine that waits for a debugger.
 fn invite(debugger: Option<&Debugger>) -> Result<()> {
     let Some(command) = debugger.map(Debugger::command) else { return Ok(()) };
-    progress::clear();
-    let text =
-        format!("redoubt: the machine waits at reset until gdb continues it:\n  {command}\n");
-    stdio::write(Pipe::Stderr, text.as_bytes())
+    stdio::note(format_args!("the machine waits at reset until gdb continues it:\n  {command}"))
 }
 
 /// Starts a guest that lasts until the process ends.

@@ -1,21 +1,18 @@
 //! `redoubt seal`.
 
-use std::{
-    ffi::OsString,
-    fs,
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+mod paths;
 
-use anyhow::{Result, ensure};
+use std::{ffi::OsString, path::PathBuf};
+
+use anyhow::Result;
 use clap::{
     Args, ValueHint,
     builder::{OsStringValueParser, TypedValueParser},
 };
-use redoubt_launcher::{Images, Root, SealOptions, Secret, root_disk_of};
+use redoubt_launcher::{Images, Root, SealOptions, Secret};
 
 use crate::{
-    args::{GuestArgs, IdentityArgs},
+    args::{GuestArgs, IdentityArgs, IgnoredMachine},
     progress,
 };
 
@@ -44,6 +41,8 @@ pub struct Seal {
     #[arg(long)]
     promote: bool,
     #[command(flatten)]
+    _machine: IgnoredMachine,
+    #[command(flatten)]
     guest: GuestArgs,
     #[command(flatten)]
     identity: IdentityArgs,
@@ -52,24 +51,6 @@ pub struct Seal {
 pub fn seal(args: &Seal) -> Result<u8> {
     let (mut guest, owner) = (args.guest.options(), args.identity.owner()?);
     guest.root = args.root.clone().map(Root::Disk).or(guest.root);
-    let key = args.identity.key_path()?;
-    let inputs = args.secret.iter().map(|secret| &secret.file);
-    let inputs = inputs.chain(guest.additions.iter().map(|addition| &addition.source));
-    let inputs = inputs.chain(guest.root.iter().map(|(Root::Files(path) | Root::Disk(path))| path));
-    let disk = args.root.as_ref().map(|_| root_disk_of(&args.out));
-    let outputs = [
-        ("out", Some(&args.out)),
-        ("root", disk.as_ref()),
-        ("save-passphrase", args.save_passphrase.as_ref()),
-    ];
-    for input in inputs.chain(&guest.kernel).chain(&guest.initrd).chain(&guest.disks).chain([&key])
-    {
-        for (option, output) in outputs {
-            let is_output = output.is_some_and(|output| is_same_file(input, output));
-            ensure!(!is_output, "--{option} would replace {}", input.display());
-        }
-    }
-
     let options = SealOptions {
         secrets: args.secret.clone(),
         command: args.command.clone(),
@@ -77,12 +58,8 @@ pub fn seal(args: &Seal) -> Result<u8> {
         promote: args.promote,
         passphrase_file: args.save_passphrase.clone(),
     };
+    paths::check(&guest, &options, &args.identity.key_path()?, &args.out)?;
     let images = Images::get()?;
     progress::show("sealing the image");
     redoubt_launcher::seal(&guest, &options, &owner, &images, &args.out).map(|_| 0)
-}
-
-fn is_same_file(one: &Path, other: &Path) -> bool {
-    let identify = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-    identify(one).is_some_and(|file| identify(other) == Some(file))
 }

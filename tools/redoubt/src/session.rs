@@ -107,8 +107,7 @@ fn converse(
 /// Says so on stderr if the user has chosen a guest that nothing vouches for.
 pub fn warn_if_unattested(cause: Option<Unattested>) -> Result<()> {
     let Some(cause) = cause else { return Ok(()) };
-    progress::clear();
-    stdio::write(Pipe::Stderr, format!("redoubt: the channel is unattested: {cause}\n").as_bytes())
+    stdio::note(format_args!("the channel is unattested: {cause}"))
 }
 
 /// Runs `argv` with no input, and returns its stdout. Any status but 0 is an error.

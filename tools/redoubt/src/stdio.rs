@@ -11,7 +11,7 @@ use rustix::{
     termios::isatty,
 };
 
-use crate::{scope::Scope, terminal};
+use crate::{progress, scope::Scope, terminal};
 
 /// Raise it when a field goes or changes its meaning. New fields need no new version.
 pub const JSON_VERSION: u32 = 1;
@@ -50,6 +50,12 @@ pub fn write(pipe: Pipe, mut bytes: &[u8]) -> Result<()> {
 /// Writes a line to stdout.
 pub fn print(line: impl fmt::Display) -> Result<()> {
     write(Pipe::Stdout, format!("{line}\n").as_bytes())
+}
+
+/// Tells the user something in a line on stderr.
+pub fn note(text: impl fmt::Display) -> Result<()> {
+    progress::clear();
+    write(Pipe::Stderr, format!("redoubt: {text}\n").as_bytes())
 }
 
 /// Writes the one object of a verb's `--json` to stdout, with the version of its form.

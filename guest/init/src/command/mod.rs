@@ -35,22 +35,26 @@ pub fn serve_with_default(
     report(writer, status);
 }
 
-/// Runs `argv` with no input or output, and sends only its status. The client has no say: the
+/// Runs `argv` with no input or output, and sends only its start and its status. The client has no say: the
 /// command runs on if it goes.
-pub fn serve_status(writer: impl Write, argv: Vec<ByteBuf>) {
-    let run = || {
+pub fn serve_status(mut writer: impl Write, argv: Vec<ByteBuf>) {
+    let mut run = || {
         let null = || File::options().read(true).write(true).open("/dev/null");
         let streams = [null()?.into(), null()?.into(), null()?.into()];
         let launched = launch::launch(&Command { argv, ..Command::default() }, streams);
         let status = match launched {
-            Ok(process) => session::shell_status(process.wait()),
+            Ok(process) => {
+                let _ = send(&mut writer, &Output::Started);
+                session::shell_status(process.wait())
+            }
             Err(failure) => failure.status,
         };
         // This client cannot ask for an orderly power-off.
         sync();
         Ok(status)
     };
-    report(writer, run());
+    let status = run();
+    report(writer, status);
 }
 
 fn report(mut writer: impl Write, status: io::Result<u8>) {
@@ -68,7 +72,8 @@ fn run(
     default: impl FnOnce() -> io::Result<Vec<ByteBuf>>,
 ) -> io::Result<u8> {
     let Opening::<Command> { mut command, now } = receive_first(&mut reader)?;
-    if command.argv.is_empty() {
+    let is_default = command.argv.is_empty();
+    if is_default {
         command.argv = default()?;
     }
     system::set_clock_once(now);
@@ -82,6 +87,9 @@ fn run(
             return Ok(failure.status);
         }
     };
+    if is_default {
+        send(writer, &Output::Started).inspect_err(|_| process.kill_group())?;
+    }
     let listen = {
         let (inbox, process) = (Arc::clone(&inbox), process.clone());
         move || inbox.listen(reader, &process)

@@ -2,11 +2,11 @@
 
 use std::fs;
 
-use redoubt_image::Image;
+use redoubt_image::{Image, Lockbox};
 use redoubt_layout::Role;
 use serde_json::{Value, json};
 
-use super::{IMAGE, REVEAL, SECRET, assert_refused, holds, seal, user};
+use super::{IMAGE, REVEAL, SECRET, assert_refused, authorize, holds, seal, user};
 use crate::sandbox::{Sandbox, images};
 
 fn inspect(sandbox: &Sandbox) -> Value {
@@ -142,4 +142,63 @@ fn what_cannot_be_sealed_is_refused_and_the_old_image_stays() {
     assert!(fs::read(sandbox.path(IMAGE)).unwrap() == before);
     let names = fs::read_dir(sandbox.path("")).unwrap().map(|entry| entry.unwrap().file_name());
     assert_eq!(names.filter(|name| name.as_encoded_bytes().starts_with(b".")).count(), 0);
+}
+
+#[test]
+fn an_image_from_another_signer_than_the_pinned_owner_is_refused() {
+    let sandbox = user();
+    seal(&sandbox, "", REVEAL);
+    let key = sandbox.redoubt("keyserver key", &[]).success();
+    let pins = [inspect(&sandbox)["owner"].as_str().unwrap().to_owned(), key];
+    let pinned = |verb, pin| sandbox.redoubt(&format!("{verb} --image {IMAGE} --owner {pin}"), &[]);
+    for pin in &pins {
+        pinned("measure", pin.as_str()).success();
+    }
+    pinned("run", "abcd").fails_naming(&["--owner", "32 bytes"]);
+
+    seal(&sandbox, "--key other.key", "true");
+    for pin in &pins {
+        for verb in ["run", "start a", "measure"] {
+            pinned(verb, pin).fails_naming(&["not signed by the --owner"]);
+        }
+    }
+}
+
+#[test]
+fn inspect_lists_a_damaged_lockbox_beside_the_sound_ones() {
+    let sandbox = user();
+    seal(&sandbox, "", REVEAL);
+    authorize(&sandbox, "");
+    let damage = |image: &mut Image| {
+        let size = image.lockboxes[0].bytes.len();
+        image.add_lockbox(Lockbox { machine: "0a".into(), bytes: vec![0xff; size] });
+        image.add_lockbox(Lockbox { machine: "0b".into(), bytes: vec![0] });
+        Ok(())
+    };
+    Image::update(&sandbox.path(IMAGE), damage).unwrap();
+    let machines = &inspect(&sandbox)["machines"];
+    assert_eq!(json!([0, 1, 2].map(|at| &machines[at]["damaged"])), json!([false, true, true]));
+    let text = sandbox.redoubt("inspect", &[IMAGE]).success();
+    assert!(["PCR 6", "0a (damaged)", "0b (damaged)"].iter().all(|it| text.contains(it)), "{text}");
+}
+
+#[test]
+fn a_script_can_give_every_verb_of_sealing_the_same_identity_options() {
+    let sandbox = user();
+    let identity = "--machine m --vendor v --key k";
+    let redoubt = |line: &str| sandbox.redoubt(&format!("{line} {identity}"), &[]);
+    seal(&sandbox, identity, REVEAL);
+    redoubt("inspect app.img").success();
+    assert!(!sandbox.path("m").exists());
+    authorize(&sandbox, identity);
+    let exported = sandbox.redoubt("machine export m", &[]).success();
+    for line in ["machine export", "machine export m"] {
+        assert_eq!(redoubt(line).success(), exported);
+    }
+    redoubt("machine export other").fails_naming(&["different machines"]);
+
+    let retired = redoubt("retire");
+    let serial = inspect(&sandbox)["machines"][0]["serial"].as_str().unwrap().to_owned();
+    assert_eq!(retired.success(), "");
+    assert!(holds(&retired.stderr, format!("retired the machine {serial} in m")), "{retired}");
 }

@@ -3,6 +3,7 @@
 mod file;
 mod keyserver;
 mod lockboxes;
+mod paths;
 mod promote;
 mod root_disk;
 mod running;
@@ -23,6 +24,9 @@ pub const SECRET: &str = "correct horse battery staple 7f3a91";
 pub const IMAGE: &str = "app.img";
 /// A script that prints the secret.
 pub const REVEAL: &str = "redoubt-guest secret secret";
+/// All that `redoubt` says to someone who starts an image and is not its owner.
+pub const VISIT_NOTE: &str = "redoubt: this key is not the image's owner's, so only the image's own \
+    command runs, with no input or output\n";
 
 /// A user with the file `secret`.
 pub fn user() -> Sandbox {

@@ -3,7 +3,7 @@
 use redoubt_abi::esm::Failure;
 use redoubt_layout::Role;
 
-use super::{IMAGE, SECRET, Scene, assert_refused, authorize, seal, user};
+use super::{IMAGE, SECRET, Scene, VISIT_NOTE, assert_refused, authorize, seal, user};
 use crate::sandbox::noise;
 
 #[test]
@@ -24,7 +24,7 @@ fn a_sealed_image_opens_for_its_owner_and_gives_anyone_else_only_a_status() {
     assert_eq!(owners.stderr, b"note\nredoubt-guest: the image has no secret named missing\n");
 
     let anyones = sandbox.spawn(&Scene::run(), &["--key", "other.key"]).feed(b"input").finish();
-    assert_eq!((&*anyones.exits(42), &*anyones.stderr), ("", &[][..]));
+    assert_eq!((&*anyones.exits(42), &*anyones.stderr), ("", VISIT_NOTE.as_bytes()));
     assert_refused(sandbox, "--key other.key", &["not the image's owner", "command is refused"]);
     sandbox.redoubt("authorize --key other.key", &[IMAGE]).fails_naming(&["owner"]);
 

@@ -5,12 +5,12 @@
 
 use std::{io::Write, net::IpAddr};
 
-use redoubt_identity::{Enrolment, FirmwareKeys, Hex};
+use redoubt_identity::{Enrolment, FirmwareKeys};
 use rusqlite::{Connection, params};
 
-use super::{database::exists, hsm::Hsm, images, machines};
+use super::{database::exists, hsm::Hsm, images, log, machines};
 use crate::{
-    api::{self, Decision, Key, PAGE, ReadLog, Request},
+    api::{self, Decision, Key, ReadLog, Request},
     http::{self, Refusal},
     signature::{Authorization, Signed, now},
 };
@@ -19,8 +19,6 @@ use crate::{
 const CLOCK_TOLERANCE: i64 = 300;
 /// How long a nonce is remembered. It is more than that, in case the server's clock is set back.
 const NONCE_LIFE: i64 = 12 * CLOCK_TOLERANCE;
-/// How many entries the log keeps of requests that were not authenticated.
-const STRANGERS_ENTRIES: i64 = 10_000;
 
 /// A reply and the words for the log, or a refusal.
 pub type Verdict<T> = Result<(T, String), Refusal>;
@@ -104,17 +102,7 @@ impl Judge {
             Ok((_, done)) => (200, done),
             Err(Refusal(status, cause)) => (*status, cause),
         };
-        let entry = transaction.query_row(
-            "INSERT INTO log (address, client, path, status, outcome) VALUES (?, ?, ?, ?, ?)
-            RETURNING *",
-            params![peer.to_string(), client.map(|key| key.0), path, status, outcome],
-            entry,
-        )?;
-        transaction.execute(
-            "DELETE FROM log WHERE client IS NULL AND number <=
-            (SELECT number FROM log WHERE client IS NULL ORDER BY number DESC LIMIT 1 OFFSET ?)",
-            [STRANGERS_ENTRIES],
-        )?;
+        let entry = log::add(&transaction, peer, client, path, status, outcome)?;
         transaction.commit()?;
         let _ = writeln!(std::io::stderr(), "{entry}");
         verdict.map(|(reply, _)| reply)
@@ -180,15 +168,7 @@ fn call<R: Request>(
 }
 
 fn read_log(case: &Case, request: &ReadLog) -> Verdict<Vec<Decision>> {
-    let query = "SELECT * FROM log WHERE number > ? ORDER BY number LIMIT ?";
-    let entries: Result<_, _> =
-        case.database.prepare(query)?.query_map([request.after, PAGE as i64], entry)?.collect();
-    Ok((entries?, "read the log".into()))
-}
-
-fn entry(row: &rusqlite::Row) -> rusqlite::Result<Decision> {
-    let (number, time, address, client, path, status, outcome) = row.try_into()?;
-    Ok(Decision { number, time, address, client: Option::map(client, Hex), path, status, outcome })
+    Ok((log::read(case.database, request.after)?, "read the log".into()))
 }
 
 /// Refuses with `status` unless `condition` holds.

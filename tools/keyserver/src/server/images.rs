@@ -23,9 +23,14 @@ pub fn allow(case: &Case, &Allow { owner, allowed }: &Allow) -> Verdict<()> {
         case.database.execute("INSERT OR IGNORE INTO owners VALUES (?)", [owner.0])?;
         return Ok(((), format!("allowed owner {owner}")));
     }
-    let deleted = case.database.execute("DELETE FROM owners WHERE owner = ?", [owner.0])?;
-    require(deleted == 1, 404, format!("owner {owner} has not been allowed"))?;
-    case.database.execute("DELETE FROM images WHERE owner = ?", [owner.0])?;
+    // A former administrator has seeds, though it was never allowed.
+    let images = case.database.execute("DELETE FROM images WHERE owner = ?", [owner.0])?;
+    let owners = case.database.execute("DELETE FROM owners WHERE owner = ?", [owner.0])?;
+    require(
+        images + owners > 0,
+        404,
+        format!("owner {owner} has not been allowed, and has no seeds"),
+    )?;
     Ok(((), format!("removed owner {owner}, with its seeds")))
 }
 

@@ -49,4 +49,4 @@ CREATE TABLE log (
     status INTEGER NOT NULL,
     outcome TEXT NOT NULL
 ) STRICT;
-CREATE INDEX log_of_strangers ON log (number) WHERE client IS NULL;
+CREATE INDEX log_by_kind ON log (client, CASE status WHEN 200 THEN path END);

@@ -6,7 +6,7 @@ use std::{
     path::{self, Path, PathBuf},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use redoubt_disk::RootKey;
 use redoubt_image::{Draft, Image, Manifest};
 use redoubt_layout::{SealedPlan, Sealing};
@@ -74,8 +74,7 @@ pub fn seal(
         secrets: options.secrets.iter().map(|secret| secret.name.clone()).collect(),
     };
     let image = Image::seal(plan, &body, manifest, owner)?;
-    root_files.iter().try_for_each(Draft::commit).context("cannot write the root disk")?;
-    draft.finish(&image).map(|()| image)
+    draft.finish_with(&image, &root_files).map(|()| image)
 }
 
 /// Gives `body` the key of a new disk. Returns the disk's file, and that of its passphrase.

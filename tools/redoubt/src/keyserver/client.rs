@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use redoubt_identity::{Enrolment, FirmwareKeys, Hex};
 use redoubt_image::Image;
 use redoubt_keyserver::{
@@ -47,6 +47,7 @@ pub enum Verb {
         server: ServerArgs,
     },
     /// Refuse a machine from now on, for good (administrator)
+    #[command(group(ArgGroup::new("named").args(["machine", "serial"]).required(true)))]
     Revoke {
         #[command(flatten)]
         machine: Target,
@@ -67,7 +68,13 @@ pub enum Verb {
     /// List the enrolled and the revoked machines (administrator)
     Machines(Listing),
     /// Print the server's decisions (administrator)
-    Log(Listing),
+    Log {
+        /// Leave out the entries up to this number
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        after: i64,
+        #[command(flatten)]
+        listing: Listing,
+    },
     /// Give the server an image's seed (owner)
     Deposit {
         /// The sealed image
@@ -121,7 +128,9 @@ pub fn run(scope: &Scope, verb: &Verb) -> Result<()> {
             enrol(scope, machine.as_deref(), enrolment.as_deref(), server)
         }
         Verb::Revoke { machine, server } => {
-            server.client()?.ask(&api::Revoke { machine: machine.serial()? })
+            let machine = machine.serial()?;
+            server.client()?.ask(&api::Revoke { machine })?;
+            stdio::note(format_args!("revoked the machine {machine}, for good"))
         }
         Verb::Allow { owner, remove, server } => {
             server.client()?.ask(&api::Allow { owner: *owner, allowed: !remove })
@@ -131,8 +140,8 @@ pub fn run(scope: &Scope, verb: &Verb) -> Result<()> {
                 after: last.map(|record| record.machine),
             })
         }
-        Verb::Log(listing) => listing.print("log", |last: Option<&api::Decision>| api::ReadLog {
-            after: last.map_or(0, |entry| entry.number),
+        Verb::Log { after, listing } => listing.print("log", |last: Option<&api::Decision>| {
+            api::ReadLog { after: last.map_or(*after, |entry| entry.number) }
         }),
         Verb::Deposit { image, launcher, pcr6, remove, server } => {
             let (image, client) = (Image::read(image)?, server.client()?);
@@ -192,18 +201,16 @@ impl Listing {
         T: std::fmt::Display + serde::Serialize,
         R: api::Request<Reply = Vec<T>>,
     {
-        let (client, mut items) = (self.server.client()?, Vec::new());
-        loop {
-            let more = client.ask(&page(items.last()))?;
-            let is_last = more.len() < api::PAGE;
-            items.extend(more);
-            if is_last {
-                break;
+        let client = self.server.client()?;
+        let (mut request, mut for_json) = (Some(page(None)), Vec::new());
+        while let Some(next) = request {
+            let items = client.ask(&next)?;
+            request = (items.len() >= api::PAGE).then(|| page(items.last()));
+            match self.json {
+                true => for_json.extend(items),
+                false => items.iter().try_for_each(stdio::print)?,
             }
         }
-        match self.json {
-            true => stdio::print_json(json!({ name: items })),
-            false => items.iter().try_for_each(stdio::print),
-        }
+        if self.json { stdio::print_json(json!({ name: for_json })) } else { Ok(()) }
     }
 }

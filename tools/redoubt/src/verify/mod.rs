@@ -101,7 +101,7 @@ fn bad_option(check: Check) -> impl Fn(HexError) -> Failure {
     move |error| check.failed(format!("--{} {error}", check.name()))
 }
 
-fn personalization(owner: &str) -> Result<[u8; 64], Failure> {
+pub fn personalization(owner: &str) -> Result<[u8; 64], Failure> {
     let of_key = hex::decode_array(owner).map(|key| ultra::personalization(&key));
     of_key.or_else(|_| hex::decode_array(owner)).map_err(|error| match error {
         HexError::WrongLength { .. } => Check::Owner

@@ -61,8 +61,11 @@ fn an_image_opens_through_the_key_server_until_its_machine_is_revoked() {
     server.ask("trust").success();
 
     let serial = export(&sandbox, "m", "m.json").serial().unwrap();
+    server.ask("revoke").fails_naming(&["required", "--machine", "--serial"]);
     assert_eq!(server.ask("machines").success(), format!("{serial} enrolled\n"));
-    server.ask("revoke --machine m.json").success();
+    let revoked = server.ask("revoke --machine m.json");
+    assert_eq!(revoked.success(), "");
+    assert!(holds(&revoked.stderr, format!("revoked the machine {serial}")), "{revoked}");
     assert_eq!(server.ask("machines").success(), format!("{serial} revoked\n"));
     assert_refused(&sandbox, &as_owner, &["has been revoked"]);
     server.ask("enrol --machine m").fails_naming(&["has been revoked"]);
@@ -77,6 +80,9 @@ fn an_image_opens_through_the_key_server_until_its_machine_is_revoked() {
     ] {
         assert!(log.contains(&decision), "no {decision:?} in\n{log}");
     }
+
+    let later = server.ask("log --after 2").success();
+    assert_eq!(later.lines().next(), log.lines().nth(2));
 
     let owner = Owner::open(Some(&sandbox.path("owner.key"))).unwrap();
     let image = Image::read(&sandbox.path(IMAGE)).unwrap();

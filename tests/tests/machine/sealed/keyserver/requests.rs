@@ -123,3 +123,19 @@ fn neither_a_launcher_nor_an_owner_gains_anothers_powers() {
         withdraw(key).fails_naming(&["is unknown here"]);
     }
 }
+
+#[test]
+fn the_seeds_of_a_former_administrator_can_be_removed() {
+    let sandbox = user();
+    seal(&sandbox, "", "true");
+    let [old, new] = ["redoubt/owner.key", "new.key"].map(|file| key(&sandbox, file));
+    let deposit = format!("deposit {IMAGE} --launcher {}", key(&sandbox, "launcher.key"));
+    Server::start(&sandbox, "").ask(&deposit).success();
+
+    let server = Server::start(&sandbox, &format!("--administrator {new}"));
+    let remove = format!("allow {old} --remove --key new.key");
+    server.ask("log --key launcher.key").fails_naming(&["only the administrator"]);
+    server.ask(&remove).success();
+    server.ask("log --key launcher.key").fails_naming(&["is unknown here"]);
+    server.ask(&remove).fails_naming(&["has no seeds"]);
+}

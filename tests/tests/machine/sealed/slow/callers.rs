@@ -1,17 +1,19 @@
 //! Whom the agent of a sealed image obeys, also when `redoubt` is not there to refuse.
 
-use std::io;
+use std::io::{self, Write};
+use std::sync::Arc;
 
 use redoubt_channel::owner::{Signer, greet};
 use redoubt_channel::{Purpose, new_challenge};
 use redoubt_launcher::Owner;
 use redoubt_protocol::command::{self, ByteBuf, Command, Event};
 use redoubt_protocol::host::{self, GuestId};
+use redoubt_protocol::stream::relay;
 
-use crate::hostile_host::{Conduct, Towards};
+use crate::hostile_host::{Conduct, Towards, record};
 use crate::kernels::initrd;
 use crate::sandbox::wait_until;
-use crate::sealed::{IMAGE, REVEAL, SECRET, Scene, authorize, seal, user};
+use crate::sealed::{IMAGE, REVEAL, SECRET, Scene, VISIT_NOTE, authorize, holds, seal, user};
 
 /// The image's own command: it notes each run, and ends with their number.
 const COUNT: &str = "redoubt-guest secret secret; echo >>/tmp/runs; exit $(wc -l </tmp/runs)";
@@ -79,6 +81,41 @@ fn the_agent_of_a_sealed_image_runs_only_its_own_command_for_a_stranger_and_only
 }
 
 #[test]
+fn run_and_start_fail_if_the_images_own_command_never_ran_for_them() {
+    let scene = Scene::new(user());
+    let sandbox = &scene.sandbox;
+    let (run, start) = (Scene::run(), format!("start a --image {IMAGE}"));
+    let stranger = ["--key", "other.key"];
+    let seal_with = |program: &str| {
+        sandbox.redoubt(&format!("seal --memory 96M --out {IMAGE} -- {program}"), &[]).success();
+        authorize(sandbox, "");
+    };
+
+    seal_with("no-such-program");
+    sandbox.redoubt(&run, &[]).exits(127);
+    sandbox.redoubt(&start, &[]).fails_naming(&["did not start", "no-such-program", "127"]);
+    seal_with("/etc/passwd");
+    let anyones = sandbox.redoubt(&start, &stranger);
+    anyones.fails_naming(&["did not start", "cannot be run", "126"]);
+    assert!(!holds(&anyones.stderr, "passwd"), "{anyones}");
+
+    // The host visits first, with the challenge that ends the first record.
+    seal_with("true");
+    let host = scene.host.clone();
+    scene.host.behave(Conduct::Meddle(Arc::new(move |mut user, mut agent| {
+        let (first, mut own) = (record(&mut user)?, host.stream()?);
+        host::connect_agent(&mut own, host.last_sealed_start().1)?;
+        greet(own.try_clone()?, own, first.last_chunk().copied())?.open(None, Purpose::Visit)?;
+        agent.write_all(&first).map(|()| relay(user, agent))
+    })));
+    for line in [&run, &start] {
+        sandbox.redoubt(line, &[]).fails_naming(&["someone else has had it run"]);
+    }
+    sandbox.redoubt(&start, &stranger).fails_naming(&["has been used"]);
+    assert_eq!(sandbox.guests(), ["keeper"]);
+}
+
+#[test]
 fn a_sealed_image_needs_neither_a_command_nor_an_agent() {
     let scene = Scene::new(user());
     let sandbox = &scene.sandbox;
@@ -99,6 +136,9 @@ fn a_sealed_image_needs_neither_a_command_nor_an_agent() {
     sandbox.write("initrd", initrd(&format!("{REVEAL}; echo; poweroff -f")));
     seal_with("--initrd initrd --append quiet");
     assert!(sandbox.redoubt(&Scene::run(), &[]).success().contains(SECRET));
+    let anyones = sandbox.redoubt(&Scene::run(), &["--key", "other.key"]);
+    assert!(anyones.success().is_empty() && holds(&anyones.stderr, VISIT_NOTE), "{anyones}");
+    assert!(!sandbox.redoubt("logs", &[]).success().contains(SECRET));
 
     // A realm that is not sealed has nothing for a visitor, and no secrets.
     sandbox.redoubt("start unsealed", &[]).success();

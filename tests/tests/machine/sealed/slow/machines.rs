@@ -6,6 +6,7 @@ use redoubt_image::{Image, Lockbox};
 
 use crate::hostile_host::MACHINE;
 use crate::sandbox::images;
+use crate::sealed::root_disk::{PRIVATE, user_with_root};
 use crate::sealed::{IMAGE, REVEAL, SECRET, Scene, assert_opens, assert_refused};
 use crate::sealed::{authorize, seal, user};
 use crate::secure_boot::machine;
@@ -42,6 +43,18 @@ fn a_sealed_image_opens_on_each_authorized_machine_also_after_a_reboot_and_an_up
     assert_refused(&sandbox, &format!("{c} --host-cpus 1"), &[Failure::OtherMachine.text()]);
     authorize(&sandbox, &format!("{a} --remove"));
     assert_refused(&sandbox, &a, &[Failure::NoLockbox.text()]);
+}
+
+#[test]
+fn a_promoted_image_opens_with_its_root_disk_also_after_a_reboot_and_an_update() {
+    let sandbox = user_with_root();
+    seal(&sandbox, "--root root --promote", &format!("cat '/etc/private name'; {REVEAL}"));
+    authorize(&sandbox, "--machine m");
+    for sandbox in [&sandbox, &sandbox, &sandbox.with_images(update::images())] {
+        let output = sandbox.redoubt("run --machine m --host-cpus 1 --image", &[IMAGE]).success();
+        assert_eq!(output, format!("{PRIVATE}{SECRET}"));
+        sandbox.assert_nothing_is_left_running();
+    }
 }
 
 #[test]
