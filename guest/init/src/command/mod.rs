@@ -35,10 +35,10 @@ pub fn serve_with_default(
     report(writer, status);
 }
 
-/// Runs `argv` with no input or output, and sends only its start and its status. The client has no say: the
-/// command runs on if it goes.
+/// Runs `argv` with no input or output, and sends only its start and its status. The client
+/// has no say: the command runs on if it goes.
 pub fn serve_status(mut writer: impl Write, argv: Vec<ByteBuf>) {
-    let mut run = || {
+    let run = || {
         let null = || File::options().read(true).write(true).open("/dev/null");
         let streams = [null()?.into(), null()?.into(), null()?.into()];
         let launched = launch::launch(&Command { argv, ..Command::default() }, streams);

@@ -4,6 +4,7 @@ mod archives;
 
 use std::fs;
 use std::process::Command;
+use std::slice;
 
 use tar::EntryType;
 
@@ -94,7 +95,7 @@ fn the_same_files_have_the_same_measurement_in_every_form() {
     );
     let plain = fs::read(sandbox.path("plain.tar")).unwrap();
     sandbox.write("docker.tar", gzip(&docker_save(&plain)));
-    sandbox.write("oci.tar", Oci::default().with("arm64", &[plain.clone()], &[]).finish());
+    sandbox.write("oci.tar", Oci::default().with("arm64", slice::from_ref(&plain), &[]).finish());
     sandbox.write("env.tar", Oci::default().with("arm64", &[plain], &["A=b"]).finish());
     shell(&sandbox, "mkdir layout; tar -C layout -xf oci.tar");
 
@@ -163,7 +164,7 @@ fn a_damaged_or_foreign_root_is_refused_with_the_cause() {
         (spoil(image("arm64", &["NAME=x"]).finish(), "NAME"), "does not match its digest"),
         (spoil(docker_save(&good), "content"), "does not match its digest"),
         (image("amd64", &[]).finish(), "none for linux/arm64"),
-        (image("arm64", &[]).with("arm64", &[good.clone()], &[]).finish(), "several images"),
+        (image("arm64", &[]).with("arm64", slice::from_ref(&good), &[]).finish(), "several images"),
         (image("arm64", &["NAME"]).finish(), "NAME=VALUE"),
     ] {
         assert_refused(archive, cause);
