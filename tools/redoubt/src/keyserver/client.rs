@@ -13,7 +13,7 @@ use redoubt_keyserver::{
 use redoubt_launcher::{Images, MachineOptions, Needs};
 use serde_json::json;
 
-use super::Trust;
+use super::TrustArgs;
 use crate::{args::IdentityArgs, authorize::Target, machine, progress, run, scope::Scope, stdio};
 
 #[derive(Debug, Subcommand)]
@@ -100,7 +100,7 @@ pub struct ServerArgs {
     #[arg(long, value_name = "URL")]
     keyserver: Url,
     #[command(flatten)]
-    trust: Trust,
+    trust: TrustArgs,
     #[command(flatten)]
     identity: IdentityArgs,
 }

@@ -7,7 +7,7 @@ use redoubt_image::Lockbox;
 use redoubt_keyserver::{Url, api::MakeLockbox};
 use redoubt_launcher::{Machine, Owner, PreparedGuest};
 
-use super::Trust;
+use super::TrustArgs;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Sealed image", about = None, long_about = None)]
@@ -16,7 +16,7 @@ pub struct LaunchArgs {
     #[arg(long, value_name = "URL", requires = "image")]
     keyserver: Option<Url>,
     #[command(flatten)]
-    trust: Trust,
+    trust: TrustArgs,
 }
 
 impl LaunchArgs {

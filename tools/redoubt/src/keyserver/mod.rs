@@ -26,14 +26,14 @@ pub struct Keyserver {
 /// How to trust a key server.
 #[derive(Debug, Args)]
 #[command(about = None, long_about = None)]
-struct Trust {
+struct TrustArgs {
     /// Take the key server's TLS certificate only from the authorities in this PEM file
     /// [default: the system's]
     #[arg(long, value_name = "FILE", requires = "keyserver")]
     keyserver_ca: Option<PathBuf>,
 }
 
-impl Trust {
+impl TrustArgs {
     fn client(&self, url: &Url, key: Owner) -> Client {
         Client { url: url.clone(), authorities: self.keyserver_ca.clone(), key }
     }
