@@ -42,3 +42,11 @@ pub const OWN_PROGRAMS: &str = "/run/redoubt/bin";
 
 /// The variables that such a root gives its commands: `NAME=VALUE`, with NULs between them.
 pub const ENVIRONMENT: &str = "/run/redoubt/environment";
+
+/// The kernel argument at which a realm's agent consents to being paged, moved and dumped.
+pub const MOVABLE: &str = "redoubt.movable";
+
+/// Whether [`MOVABLE`] is among these kernel arguments.
+pub fn is_movable(arguments: &str) -> bool {
+    arguments.split_ascii_whitespace().any(|word| word == MOVABLE)
+}

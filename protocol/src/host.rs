@@ -36,6 +36,13 @@ pub struct GuestSpec {
     pub realm: Option<RealmSpec>,
 }
 
+impl GuestSpec {
+    /// Whether it is a realm whose kernel arguments have it consent to being moved.
+    pub fn is_movable(&self) -> bool {
+        self.realm.is_some() && crate::guest::is_movable(&self.append)
+    }
+}
+
 /// The optional parts of a guest's CPUs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CpuSpec {
@@ -65,6 +72,8 @@ pub struct SealedSpec {
     pub personalization: [u8; 64],
     /// Its disks, in order: as many as the plan has.
     pub disks: Vec<DiskId>,
+    /// Whether the plan has it consent to being moved.
+    pub movable: bool,
 }
 
 /// A realm's measurement algorithm.

@@ -6,8 +6,9 @@ use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
-use redoubt_abi::call::Registers;
-use redoubt_abi::ultra::{Approval, SealingFlags};
+use redoubt_abi::call::{Registers, Status};
+use redoubt_abi::movable::AGAIN;
+use redoubt_abi::ultra::{Approval, SealingFlags, realm};
 use zerocopy::FromZeros;
 use zeroize::{Zeroize, Zeroizing};
 
@@ -90,6 +91,20 @@ impl Driver {
         match unsafe { uapi::ultracall(self.0.as_raw_fd(), registers) } {
             Err(Errno::EOPNOTSUPP) => bail!("the machine's firmware has no such ultracall"),
             result => result.map(drop).context("cannot make an ultracall"),
+        }
+    }
+
+    /// Lets the host page, move and dump this realm.
+    pub fn consent(&self) -> Result<()> {
+        loop {
+            let mut registers = Registers::default();
+            registers[0] = realm::CONSENT.into();
+            self.ultracall(&mut registers)?;
+            match Status(registers[0]) {
+                Status::SUCCESS => return Ok(()),
+                AGAIN => {}
+                _ => bail!("the monitor takes no consent after a token, a key or a secret"),
+            }
         }
     }
 

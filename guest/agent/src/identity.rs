@@ -1,5 +1,6 @@
 //! Who the agent is, and whom it obeys.
 
+use std::fs;
 use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
@@ -8,6 +9,7 @@ use nix::libc;
 use redoubt_abi::ultra::{self, OwnerKey};
 use redoubt_channel::agent::{Identity, KeyPair};
 use redoubt_channel::{Challenge, KEY_REM, key_statement};
+use redoubt_protocol::guest::is_movable;
 
 use crate::driver::{self, Driver};
 use crate::{sealed, token};
@@ -34,6 +36,9 @@ impl Agent {
         let bind = || {
             let driver = Driver::open()?;
             check_files()?;
+            if is_movable(&fs::read_to_string("/proc/cmdline")?) {
+                driver.consent().context("cannot become movable")?;
+            }
             driver.extend(KEY_REM, key_statement(&key.public))?;
             driver.personalization()
         };

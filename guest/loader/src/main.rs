@@ -12,17 +12,17 @@ use core::arch::{asm, global_asm};
 
 use redoubt_abi::call::{Conduit, Registers, Status};
 use redoubt_abi::ultra::realm::Client;
-use redoubt_abi::{Ipa, esm, psci};
+use redoubt_abi::{Ipa, esm, movable, psci};
 
-// The plan gives the first three arguments of `main`.
+// The plan gives the first four arguments of `main`.
 global_asm!(
     r#"
     .section .text.start, "ax"
     .global start
     start:
-        adr x3, stack_top
-        mov sp, x3
-        adr x3, message
+        adr x4, stack_top
+        mov sp, x4
+        adr x4, message
         b {main}
 
     .section .scratch, "aw", @progbits
@@ -34,7 +34,15 @@ global_asm!(
     main = sym main,
 );
 
-extern "C" fn main(device_tree: u64, kernel: u64, operand: u64, message: *mut vmm::Message) -> ! {
+extern "C" fn main(
+    device_tree: u64,
+    kernel: u64,
+    operand: u64,
+    consents: u64,
+    message: *mut vmm::Message,
+) -> ! {
+    // Once the realm has its secrets, the monitor takes no consent.
+    while consents != 0 && Smc.consent().status == movable::AGAIN {}
     let outcome = open(Ipa(operand), message);
     vmm::report(outcome);
     if outcome != Status::SUCCESS {

@@ -5,6 +5,7 @@ use redoubt_protocol::host::{CpuSpec, DiskId, GuestSpec, HashAlgorithm, SealedSp
 pub struct Launch {
     pub memory: u64,
     pub disks: Vec<DiskId>,
+    pub movable: bool,
     /// The files that follow the request, with their sizes. Each has the name of its VMM option.
     pub files: Vec<(&'static str, u64)>,
     /// The VMM's options, but for its memory, files and devices.
@@ -14,6 +15,7 @@ pub struct Launch {
 impl Launch {
     /// A guest that the VMM lays out.
     pub fn linux(spec: GuestSpec, cpu: CpuSpec, kernel_size: u64, initrd_size: u64) -> Self {
+        let movable = spec.is_movable();
         let mut options =
             vec!["--cpus".into(), spec.cpus.to_string(), "--append".into(), spec.append];
         if let Some(bits) = cpu.sve {
@@ -37,7 +39,7 @@ impl Launch {
         if initrd_size > 0 {
             files.push(("initrd", initrd_size));
         }
-        Self { memory: spec.memory, disks: spec.disks, files, options }
+        Self { memory: spec.memory, disks: spec.disks, movable, files, options }
     }
 
     /// A realm that comes with its plan.
@@ -45,6 +47,7 @@ impl Launch {
         Self {
             memory: spec.memory,
             disks: spec.disks,
+            movable: spec.movable,
             files: vec![("plan", plan_size)],
             options: personalization(&spec.personalization).into(),
         }

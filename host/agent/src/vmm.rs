@@ -52,6 +52,7 @@ impl Vmm {
         let mut command = Command::new(PROGRAM);
         command.args(&launch.options).args(["--memory", &launch.memory.to_string(), "--tap", TAP]);
         command.arg("--vsock").arg(&vsock).arg("--serial").arg(uart_path);
+        command.args(launch.movable.then_some("--movable"));
         for (name, _) in &launch.files {
             command.arg(format!("--{name}")).arg(folder.path(name));
         }

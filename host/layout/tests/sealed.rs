@@ -31,7 +31,8 @@ fn guest(kernel: &Kernel) -> Guest<'_> {
     }
 }
 
-const SEALING: Sealing = Sealing { loader: &[9; 100], body_size: 5000, encrypt_kernel: false };
+const SEALING: Sealing =
+    Sealing { loader: &[9; 100], body_size: 5000, encrypt_kernel: false, movable: false };
 
 fn seal(guest: &Guest, sealing: Sealing) -> Result<SealedPlan, SealedPlanError> {
     SealedPlan::new(guest, CpuFeatures { sve: Some(256), pmu: true }, &sealing)

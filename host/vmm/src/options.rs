@@ -26,6 +26,8 @@ pub struct Options {
     pub memory: u64,
     /// `None` for an ordinary VM.
     pub realm: Option<Realm>,
+    /// Whether the realm will consent to being paged, moved and dumped.
+    pub movable: bool,
     /// Whether the console is a virtio device.
     pub virtio_console: bool,
     /// Inherited sockets, each with a disk's server at its other end.
@@ -58,6 +60,7 @@ impl Options {
                 Long("pmu") => options.features.pmu = true,
                 Long("memory") => memory = Some(parser.value()?.parse()?),
                 Long("realm") => is_realm = true,
+                Long("movable") => options.movable = true,
                 Long("hash") => hash = Some(parser.value()?.parse_with(parse_hash)?),
                 Long("personalization") => {
                     personalization = Some(parser.value()?.parse_with(parse_personalization)?);
@@ -79,8 +82,8 @@ impl Options {
             }
             (kernel, cpus, is_realm) = (Some(PathBuf::new()), Some(0), true);
         }
-        if !is_realm && (hash.is_some() || personalization.is_some()) {
-            return Err("--hash and --personalization need --realm".into());
+        if !is_realm && (hash.is_some() || personalization.is_some() || options.movable) {
+            return Err("--hash, --personalization and --movable need --realm".into());
         }
         Ok(Self {
             kernel: kernel.ok_or("--kernel is missing")?,

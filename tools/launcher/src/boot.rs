@@ -35,6 +35,13 @@ impl Boot {
         }
     }
 
+    pub fn is_movable(&self) -> bool {
+        match self {
+            Self::Plain(plain) => plain.spec.is_movable(),
+            Self::Sealed(sealed) => sealed.image.plan().is_movable(),
+        }
+    }
+
     /// How many bytes the host is sent.
     pub fn size(&self) -> u64 {
         match self {
@@ -63,7 +70,8 @@ impl Boot {
             Self::Sealed(sealed) => {
                 let personalization = personalization(&sealed.image.owner());
                 let plan = sealed.into_plan_for(machine)?;
-                let spec = SealedSpec { memory: plan.memory(), personalization, disks };
+                let (memory, movable) = (plan.memory(), plan.is_movable());
+                let spec = SealedSpec { memory, personalization, disks, movable };
                 machine.request(|stream| host::start_sealed(stream, spec, plan.as_bytes()))
             }
         }

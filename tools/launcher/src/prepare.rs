@@ -6,7 +6,10 @@ use anyhow::{Context, Result, ensure};
 use redoubt_layout::{
     self as layout, BootPlan, CpuFeatures, Devices, HashAlgorithm, Kernel, MAX_KERNEL_SIZE, Rim,
 };
-use redoubt_protocol::host::{self, CpuSpec, GuestSpec, RealmSpec};
+use redoubt_protocol::{
+    guest::MOVABLE,
+    host::{self, CpuSpec, GuestSpec, RealmSpec},
+};
 
 use crate::{
     Addition, Forward, Images, Needs, Root, Size,
@@ -26,6 +29,8 @@ const DRIVER_NAME: &[u8] = b"redoubt-guest\0";
 pub struct GuestOptions {
     /// Whether it is a realm, and not an ordinary VM.
     pub realm: bool,
+    /// Whether the realm consents to being paged, suspended, migrated, dumped and given grants.
+    pub movable: bool,
     /// The algorithm of a realm's measurements.
     pub hash: HashAlgorithm,
     /// How many CPUs it has.
@@ -57,6 +62,7 @@ impl Default for GuestOptions {
     fn default() -> Self {
         Self {
             realm: true,
+            movable: false,
             hash: HashAlgorithm::Sha256,
             cpus: 1,
             features: CpuFeatures::default(),
@@ -124,6 +130,11 @@ impl PreparedGuest {
         self.boot.has_agent()
     }
 
+    /// Whether it will consent to being paged, moved and dumped.
+    pub fn is_movable(&self) -> bool {
+        self.boot.is_movable()
+    }
+
     /// What the guest asks of its host, which also keeps a copy of its files while it starts.
     pub fn needs(&self) -> Needs {
         let memory = self.boot.memory();
@@ -159,8 +170,10 @@ impl Ingredients {
         let quiet = has_agent.then(|| "quiet".to_owned());
         // A hostile device may make a driver fail, and the kernel is not to run on after that.
         let strict = (has_agent && options.realm).then(|| "oops=panic".to_owned());
-        let append: Vec<_> =
-            quiet.into_iter().chain(strict).chain(options.append.clone()).collect();
+        ensure!(options.realm || !options.movable, "only a realm can be movable");
+        let movable = options.movable.then(|| MOVABLE.to_owned());
+        let ours = [quiet, strict, movable].into_iter().flatten();
+        let append: Vec<_> = ours.chain(options.append.clone()).collect();
         let spec = GuestSpec {
             cpus: options.cpus,
             memory: whole_mebibytes(options.memory).bytes(),

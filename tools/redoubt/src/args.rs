@@ -20,9 +20,9 @@ Exit status: the command's own; 124 after a time-out; 125 if Redoubt fails or re
 126 or 127 if the command cannot be run or found.";
 
 /// Options that only a guest has.
-const GUEST_ONLY: [&str; 11] = [
+const GUEST_ONLY: [&str; 12] = [
     "normal", "hash", "sve", "pmu", "rootfs", "disk", "forward", "kernel", "initrd", "append",
-    "image",
+    "image", "movable",
 ];
 
 /// Runs Linux guests in Arm CCA realms, on an emulated machine.

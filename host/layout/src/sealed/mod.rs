@@ -23,6 +23,9 @@ const _: () = assert!(TPM_BUFFER == RAM_BASE);
 const MAX_LOADER_SIZE: usize = 1 << 20;
 const MAX_ENCRYPTED: u64 = MAX_PAGES * GRANULE_SIZE as u64;
 
+/// The register that tells the loader to consent.
+const CONSENTS: usize = 3;
+
 /// What sealing adds to a [`Guest`].
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sealing<'a> {
@@ -32,6 +35,8 @@ pub struct Sealing<'a> {
     pub body_size: u64,
     /// Whether the kernel and the initrd will be encrypted too.
     pub encrypt_kernel: bool,
+    /// Whether the loader consents to the realm's being moved, before it has any secret.
+    pub movable: bool,
 }
 
 /// A sealed realm's state at its first instruction, in a form that can be stored and sent.
@@ -74,6 +79,8 @@ impl SealedPlan {
         let tags = part(places.initrd.end, tags_size(encrypted));
         let operand = Part { is_measured: false, ..part(tags.end(), 1) };
         let loader = part(operand.end(), sealing.loader.len() as u64);
+        let mut registers = [places.tree, places.kernel, operand.address, 0, 0, 0, 0, 0];
+        registers[CONSENTS] = sealing.movable.into();
         let description = Description {
             memory: guest.memory,
             cpus: guest.cpus,
@@ -83,7 +90,7 @@ impl SealedPlan {
             encrypts_kernel: sealing.encrypt_kernel,
             promotes: false,
             pc: loader.address,
-            registers: [places.tree, places.kernel, operand.address, 0, 0, 0, 0, 0],
+            registers,
             parts: [
                 part(places.kernel, kernel_size),
                 part(places.tree, places.tree_bytes.len() as u64),
@@ -157,6 +164,11 @@ impl SealedPlan {
             realm: None,
             ..self.boot_plan([0; 64])
         }
+    }
+
+    /// Whether the realm consents to being paged, moved and dumped.
+    pub fn is_movable(&self) -> bool {
+        self.description.registers[CONSENTS] != 0
     }
 
     /// Whether the guest starts as an ordinary VM.

@@ -18,6 +18,7 @@ fn a_bad_option_is_refused_with_its_cause() {
     let too_long = format!("--realm --personalization {}", "00".repeat(65));
     for (extra, cause) in [
         ("--hash sha256", "need --realm"),
+        ("--movable", "need --realm"),
         ("--realm --hash md5", "sha256 or sha512"),
         ("--realm --personalization abc", "Odd number"),
         (&too_long, "at most 64 bytes"),

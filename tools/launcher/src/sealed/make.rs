@@ -63,6 +63,7 @@ pub fn seal(
         loader: &input::read("loader", &images.loader(), Size::from_mib(1))?,
         body_size: body.len() as u64,
         encrypt_kernel: options.encrypt_kernel,
+        movable: ingredients.spec.is_movable(),
     };
     let mut plan = SealedPlan::new(&ingredients.guest(guest), guest.features, &sealing)?;
     plan.set_promote(options.promote)?;

@@ -92,6 +92,9 @@ pub struct GuestArgs {
     /// Run the same guest as an ordinary VM, whose memory the host can read
     #[arg(long)]
     normal: bool,
+    /// Let the realm be swapped, suspended, migrated and dumped, and share memory with others
+    #[arg(long, conflicts_with = "normal")]
+    movable: bool,
     /// The algorithm of the realm's measurements [default: sha256]
     #[arg(long, value_name = "sha256|sha512", value_parser = hash, conflicts_with = "normal")]
     hash: Option<HashAlgorithm>,
@@ -136,6 +139,7 @@ impl GuestArgs {
         let default = GuestOptions::default();
         GuestOptions {
             realm: !self.normal,
+            movable: self.movable,
             hash: self.hash.unwrap_or(default.hash),
             cpus: self.cpus.unwrap_or(default.cpus),
             features: CpuFeatures { sve: self.sve, pmu: self.pmu },
@@ -154,6 +158,7 @@ impl GuestArgs {
     /// Refuses an option that says something else than a sealed image's `plan`.
     pub fn check_against(&self, plan: &SealedPlan) -> Result<()> {
         for (option, differs) in [
+            ("movable", self.movable && !plan.is_movable()),
             ("hash", self.hash.is_some_and(|hash| hash != plan.hash())),
             ("cpus", self.cpus.is_some_and(|cpus| cpus != plan.cpus())),
             ("sve", self.sve.is_some() && self.sve != plan.features().sve),
