@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use crate::cbor::Malformed;
+
 /// What a token must pass, in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,6 +26,8 @@ pub enum Check {
     Measurement,
     /// The realm has the expected personalization value.
     Owner,
+    /// An audit report is about the expected realm.
+    Name,
 }
 
 impl Check {
@@ -39,6 +43,7 @@ impl Check {
             Self::Challenge => "challenge",
             Self::Measurement => "measurement",
             Self::Owner => "owner",
+            Self::Name => "name",
         }
     }
 
@@ -56,6 +61,25 @@ pub struct Failure {
     pub check: Check,
     /// The cause, for a person.
     pub reason: String,
+}
+
+impl From<Malformed> for Failure {
+    fn from(Malformed(problem): Malformed) -> Self {
+        Check::Format.failed(problem)
+    }
+}
+
+/// Fails `check` unless what was `found` in `place` is as `expected`.
+pub(crate) fn compare(
+    check: Check,
+    place: &str,
+    found: &[u8],
+    expected: &[u8],
+) -> Result<(), Failure> {
+    if found != expected {
+        return Err(check.failed(format!("{place} has {}, not {}", Hex(found), Hex(expected))));
+    }
+    Ok(())
 }
 
 /// Bytes in a message.

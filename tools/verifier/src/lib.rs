@@ -11,21 +11,27 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! Every refusal is a [`Failure`] that names its [`Check`].
+//! [`AuditLog::verify`] does the same for the monitor's audit reports. Every refusal is a
+//! [`Failure`] that names its [`Check`].
 
 #![forbid(unsafe_code)]
 
 mod anchors;
+mod audit;
 mod cbor;
 mod claims;
 mod cose;
 mod failure;
+mod platform;
+mod statement;
 mod text;
 mod token;
 
 pub use anchors::{Anchors, MAX_ANCHORS_SIZE};
+pub use audit::{AUDIT_REPORT_SIZE, AuditLog, ExpectedAudit};
 pub use claims::{Claims, Component, LifeCycle, PlatformClaims, RealmClaims};
 pub use failure::{Check, Failure};
+pub use platform::Tolerance;
 pub use redoubt_abi::measurement::HashAlgorithm;
 pub use text::MAX_TEXT_SIZE;
 pub use token::{Expected, MAX_TOKEN_SIZE, Token};

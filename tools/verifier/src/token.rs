@@ -1,14 +1,13 @@
 //! A token, and the chain of checks from an anchor to its claims.
 
 use p384::ecdsa::VerifyingKey;
-use redoubt_abi::boot::BootFlags;
-use redoubt_abi::token::{CHALLENGE_SIZE, COLLECTION_TAG, PLATFORM_TOKEN, REALM_TOKEN, lifecycle};
-use sha2::{Digest, Sha256, Sha384, Sha512};
+use redoubt_abi::token::{CHALLENGE_SIZE, COLLECTION_TAG, PLATFORM_TOKEN, REALM_TOKEN};
 
-use crate::cbor::{self, Item, Malformed, malformed, within};
+use crate::cbor::{self, Item, malformed, within};
 use crate::cose::{self, Sign1};
-use crate::failure::Hex;
-use crate::{Anchors, Check, Claims, Failure, PlatformClaims, RealmClaims, text};
+use crate::failure::compare;
+use crate::platform::PlatformToken;
+use crate::{Anchors, Check, Claims, Failure, RealmClaims, Tolerance, text};
 
 /// The most bytes that a token may have.
 pub const MAX_TOKEN_SIZE: usize = 64 << 10;
@@ -43,12 +42,17 @@ impl Expected {
             allow_debugger: false,
         }
     }
+
+    fn tolerance(&self) -> Tolerance {
+        let Self { allow_debug: debug, allow_traced: traced, allow_debugger: debugger, .. } = *self;
+        Tolerance { debug, traced, debugger }
+    }
 }
 
 /// A token that has passed the format check, and no other.
 #[derive(Clone, Debug)]
 pub struct Token {
-    platform: Sign1,
+    platform: PlatformToken,
     realm: Sign1,
     realm_key: VerifyingKey,
     claims: Claims,
@@ -57,7 +61,7 @@ pub struct Token {
 impl Token {
     /// Parses a token as a realm gets it.
     pub fn parse(bytes: &[u8]) -> Result<Self, Failure> {
-        Self::decode(bytes).map_err(|Malformed(problem)| Check::Format.failed(problem))
+        Ok(Self::decode(bytes)?)
     }
 
     /// Parses a token as a person keeps it: raw, in hex or in base64.
@@ -67,12 +71,14 @@ impl Token {
 
     fn decode(bytes: &[u8]) -> cbor::Result<Self> {
         let (platform, realm) = within("the token", || split(bytes))?;
-        let (platform, platform_claims) =
-            signed("the platform token", platform, PlatformClaims::decode)?;
-        let (realm, realm_claims) = signed("the realm token", realm, RealmClaims::decode)?;
+        let platform = PlatformToken::decode(platform)?;
+        let (realm_claims, realm) = within("the realm token", || {
+            let message = Sign1::decode(realm)?;
+            Ok((RealmClaims::decode(&message.payload)?, message))
+        })?;
         let realm_key =
             within("the realm token's key", || cose::public_key(&realm_claims.public_key))?;
-        let claims = Claims { platform: platform_claims, realm: realm_claims };
+        let claims = Claims { platform: platform.claims.clone(), realm: realm_claims };
         Ok(Self { platform, realm, realm_key, claims })
     }
 
@@ -83,27 +89,18 @@ impl Token {
 
     /// Makes each further [`Check`] in order, and returns the claims if all pass.
     pub fn verify(&self, anchors: &Anchors, expected: &Expected) -> Result<Claims, Failure> {
-        let Claims { platform, realm } = &self.claims;
-        let life_cycle = check_life_cycle(platform, expected);
-        // No anchor can exist for a machine without a root of trust, so say what is really wrong.
-        let key =
-            anchors.key_of(platform).or_else(|unknown| life_cycle.clone().and(Err(unknown)))?;
-        if !self.platform.is_signed_by(key) {
-            return Err(
-                Check::PlatformSignature.failed("the machine's key did not sign this token")
-            );
-        }
-        life_cycle?;
-        check_binding(platform, realm)?;
+        let realm = &self.claims.realm;
+        let (key, hash) = (&realm.public_key, &realm.public_key_hash);
+        self.platform.verify(anchors, expected.tolerance(), key, hash)?;
         if !self.realm.is_signed_by(&self.realm_key) {
             return Err(Check::RealmSignature.failed("the realm token's key did not sign it"));
         }
-        compare(Check::Challenge, &realm.challenge, &expected.challenge)?;
+        compare(Check::Challenge, "the token", &realm.challenge, &expected.challenge)?;
         if let Some(measurement) = &expected.measurement {
-            compare(Check::Measurement, &realm.initial_measurement, measurement)?;
+            compare(Check::Measurement, "the token", &realm.initial_measurement, measurement)?;
         }
         if let Some(owner) = &expected.owner {
-            compare(Check::Owner, &realm.personalization, owner)?;
+            compare(Check::Owner, "the token", &realm.personalization, owner)?;
         }
         Ok(self.claims.clone())
     }
@@ -127,55 +124,4 @@ fn split(bytes: &[u8]) -> cbor::Result<(&[u8], &[u8])> {
         return malformed("it has more than its two signed parts");
     }
     Ok((platform, realm))
-}
-
-fn signed<T>(
-    name: &str,
-    bytes: &[u8],
-    decode_claims: fn(&[u8]) -> cbor::Result<T>,
-) -> cbor::Result<(Sign1, T)> {
-    within(name, || {
-        let message = Sign1::decode(bytes)?;
-        let claims = decode_claims(&message.payload)?;
-        Ok((message, claims))
-    })
-}
-
-fn check_life_cycle(platform: &PlatformClaims, expected: &Expected) -> Result<(), Failure> {
-    let (is_traced, is_debugged) = (platform.is_traced(), platform.is_debugged());
-    let secure_boot = platform.boot_flags().contains(BootFlags::SECURE_BOOT);
-    let cause = match platform.life_cycle.state() {
-        lifecycle::SECURED => return Ok(()),
-        lifecycle::RECOVERABLE_DEBUG if expected.allow_debug => return Ok(()),
-        lifecycle::RECOVERABLE_DEBUG if is_traced && !expected.allow_traced => ", as it is traced",
-        lifecycle::RECOVERABLE_DEBUG if is_debugged && !expected.allow_debugger => {
-            ", as it has a debugger"
-        }
-        lifecycle::RECOVERABLE_DEBUG if (is_traced || is_debugged) && secure_boot => return Ok(()),
-        lifecycle::RECOVERABLE_DEBUG => ", as with secure boot off",
-        lifecycle::ASSEMBLY_AND_TEST => ", as with no root of trust",
-        _ => "",
-    };
-    let state = platform.life_cycle;
-    Err(Check::LifeCycle.failed(format!("the machine is not secured: its state is {state}{cause}")))
-}
-
-fn check_binding(platform: &PlatformClaims, realm: &RealmClaims) -> Result<(), Failure> {
-    let digest = match realm.public_key_hash.as_str() {
-        "sha-256" => Sha256::digest(&realm.public_key).to_vec(),
-        "sha-384" => Sha384::digest(&realm.public_key).to_vec(),
-        "sha-512" => Sha512::digest(&realm.public_key).to_vec(),
-        name => return Err(Check::Binding.failed(format!("there is no hash algorithm {name:?}"))),
-    };
-    if digest != platform.challenge {
-        return Err(Check::Binding.failed("the platform token vouches for another realm key"));
-    }
-    Ok(())
-}
-
-fn compare(check: Check, found: &[u8], expected: &[u8]) -> Result<(), Failure> {
-    if found != expected {
-        return Err(check.failed(format!("the token has {}, not {}", Hex(found), Hex(expected))));
-    }
-    Ok(())
 }

@@ -1,6 +1,7 @@
 //! Tokens and anchors that no monitor would make. Real ones are tested on the emulated machine.
 
 mod anchors;
+mod audit;
 mod checks;
 mod draft;
 mod format;
