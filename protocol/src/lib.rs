@@ -16,3 +16,4 @@ pub mod mux;
 pub mod sealed;
 pub mod stream;
 pub mod sync;
+pub mod transfer;
