@@ -180,6 +180,7 @@ pub const REALM_ULTRACALLS: Interface = Interface {
         ultra::ERROR_NO_ROOT_OF_TRUST,
         esm::ASK_TPM,
         movable::ERROR_NO_CONSENT,
+        movable::ERROR_NOT_AUTHENTIC,
         movable::AGAIN
     ],
     numbers: Some(ultra::FUNCTIONS),

@@ -1,8 +1,10 @@
-//! What the ultracalls for movable realms pass: paging, transfers, grants and the audit log.
+//! What the ultracalls for movable realms pass: paging, transfers, grants, disks and the audit
+//! log.
 //!
 //! `docs/movable.md` has the protocols.
 
 pub mod audit;
+pub mod disk;
 pub mod grant;
 pub mod transfer;
 
@@ -13,7 +15,7 @@ use crate::measurement::REM_COUNT;
 
 /// The realm has not consented.
 pub const ERROR_NO_CONSENT: Status = Status(0x40);
-/// A page or a record is changed, old, out of order, or from another address or realm.
+/// A page, a record or a key is changed, old, out of order, or from another address or realm.
 pub const ERROR_NOT_AUTHENTIC: Status = Status(0x41);
 /// The stream is for another machine.
 pub const ERROR_OTHER_MACHINE: Status = Status(0x42);

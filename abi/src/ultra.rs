@@ -218,6 +218,29 @@ pub mod realm {
         /// Revokes or returns a grant, and frees its slot.
         GRANT_END = 0xc700_0207,
         fn grant_end(slot: u64) -> ();
+
+        /// Makes a random key for a disk, and writes a
+        /// [handle](crate::movable::disk::WrappedKey) of it to `key`.
+        DISK_KEY_CREATE = 0xc700_0208,
+        fn disk_key_create(key: Ipa) -> ();
+
+        /// Turns the handle at `key` into a stored key, which depends on all that a sealing key with
+        /// these arguments does.
+        DISK_KEY_STORE = 0xc700_0209,
+        fn disk_key_store(key: Ipa, flags: SealingFlags, approval: Ipa, label: [u64; 4]) -> ();
+
+        /// Turns the stored key at `key` into a handle.
+        DISK_KEY_LOAD = 0xc700_020a,
+        fn disk_key_load(key: Ipa, flags: SealingFlags, approval: Ipa, label: [u64; 4]) -> ();
+
+        /// Encrypts `done` of `count` sectors from number `sector` on, from the private to the shared
+        /// pages of the [`Batch`](crate::movable::disk::Batch) at `batch`, with the handle at `key`.
+        DISK_ENCRYPT = 0xc700_020b,
+        fn disk_encrypt(key: Ipa, batch: Ipa, sector: u64, count: u64) -> (done: u64);
+
+        /// Decrypts in the same way, from the shared to the private pages.
+        DISK_DECRYPT = 0xc700_020c,
+        fn disk_decrypt(key: Ipa, batch: Ipa, sector: u64, count: u64) -> (done: u64);
     }
 }
 

@@ -216,6 +216,8 @@ pub struct Closing {
     pub rems: [Measurement; REM_COUNT],
     /// Its audit log.
     pub log: Log,
+    /// The key of its disks' handles. Zeros if it has none, and in a dump.
+    pub handle_key: [u8; 32],
 }
 
-assert_layout!(Closing, 1072, { rems @ 8, log @ 264 });
+assert_layout!(Closing, 1104, { rems @ 8, log @ 264, handle_key @ 1072 });

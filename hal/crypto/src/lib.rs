@@ -10,8 +10,10 @@
 use core::panic::PanicInfo;
 use core::slice;
 
+use aes::Aes256;
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use sha2::{Digest, Sha256, Sha512};
+use xts_mode::{Xts128, get_tweak_default};
 
 /// Defines a function that hashes one run of bytes followed by another.
 macro_rules! export_hash {
@@ -90,6 +92,25 @@ unsafe extern "C" fn redoubt_aes256_gcm_decrypt(
     let cipher = Aes256Gcm::new(key.into());
     cipher.decrypt_inout_detached(nonce.into(), associated, text.into(), tag.into()).is_ok()
 }
+
+/// Defines a function that applies AES-256-XTS to a sector in place, with its `number` as the tweak.
+macro_rules! export_xts {
+    ($name:ident: $method:ident) => {
+        /// # Safety
+        ///
+        /// `sector` must be writable for its size, and the SIMD registers free for use.
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(key: &[[u8; 32]; 2], number: u64, sector: *mut u8, size: usize) {
+            // SAFETY: the caller's promise.
+            let sector = unsafe { slice::from_raw_parts_mut(sector, size) };
+            let cipher = Xts128::new(Aes256::new((&key[0]).into()), Aes256::new((&key[1]).into()));
+            cipher.$method(sector, get_tweak_default(number.into()));
+        }
+    };
+}
+
+export_xts!(redoubt_aes256_xts_encrypt: encrypt_sector);
+export_xts!(redoubt_aes256_xts_decrypt: decrypt_sector);
 
 /// The RMM reports the exception.
 #[panic_handler]

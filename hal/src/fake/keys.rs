@@ -3,6 +3,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::SeqCst;
 
+use aes::Aes256;
 use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
 use curve25519_dalek::MontgomeryPoint;
 use redoubt_abi::call::Refusal;
@@ -10,6 +11,7 @@ use redoubt_abi::el3::{Evidence, StorageAccess};
 use redoubt_abi::esm::Failure;
 use redoubt_abi::measurement::{HashAlgorithm, Hasher};
 use redoubt_abi::token::cose::SIGNATURE_SIZE;
+use xts_mode::{Xts128, get_tweak_default};
 use zerocopy::{FromBytes, FromZeros, IntoBytes, transmute};
 use zeroize::Zeroizing;
 
@@ -95,8 +97,23 @@ impl Cpu {
         cipher.decrypt_inout_detached(nonce.into(), associated, text.into(), tag.into()).is_ok()
     }
 
+    /// AES-256-XTS, computed portably.
+    pub fn encrypt_sector(&self, key: &[u8; 64], number: u64, sector: &mut [u8]) {
+        xts(key).encrypt_sector(sector, get_tweak_default(number.into()));
+    }
+
+    /// Its inverse.
+    pub fn decrypt_sector(&self, key: &[u8; 64], number: u64, sector: &mut [u8]) {
+        xts(key).decrypt_sector(sector, get_tweak_default(number.into()));
+    }
+
     /// Other bytes each time.
     pub fn random(&self) -> Option<[u8; 32]> {
         Some(transmute!([(); 4].map(|()| RandomState::new().hash_one(0))))
     }
+}
+
+fn xts(key: &[u8; 64]) -> Xts128<Aes256> {
+    let [data, tweak]: [[u8; 32]; 2] = transmute!(*key);
+    Xts128::new(Aes256::new((&data).into()), Aes256::new((&tweak).into()))
 }

@@ -2,6 +2,7 @@
 //! another. `docs/movable.md` has the protocols, and why they are safe.
 
 pub mod audit;
+pub mod disk;
 pub mod export;
 pub mod grant;
 pub mod import;
@@ -45,6 +46,8 @@ pub struct Movable {
     stream: Stream,
     grants: [Slot; SLOTS],
     log: Log,
+    /// Wraps the keys of its disks. Zeros until it has one.
+    handle_key: [u8; 32],
 }
 
 impl Extended {

@@ -5,6 +5,7 @@
 
 mod abort;
 mod debug;
+mod disk;
 mod esm;
 mod exit;
 pub mod gic;

@@ -27,6 +27,8 @@ unsafe extern "C" {
         _: usize,
         tag: &[u8; 16],
     ) -> bool;
+    fn redoubt_aes256_xts_encrypt(key: &[u8; 64], number: u64, sector: *mut u8, _: usize);
+    fn redoubt_aes256_xts_decrypt(key: &[u8; 64], number: u64, sector: *mut u8, _: usize);
 }
 
 impl Cpu {
@@ -80,6 +82,20 @@ impl Cpu {
                 redoubt_aes256_gcm_decrypt(key, nonce, extra, extra_size, start, size, tag);
         });
         is_authentic
+    }
+
+    /// Encrypts a `sector` in place with AES-256-XTS. Its `number` is the tweak.
+    pub fn encrypt_sector(&self, key: &[u8; 64], number: u64, sector: &mut [u8]) {
+        let (start, size) = (sector.as_mut_ptr(), sector.len());
+        // SAFETY: the SIMD registers are borrowed, and the pointer comes with its slice's length.
+        simd::borrow(|| unsafe { redoubt_aes256_xts_encrypt(key, number, start, size) });
+    }
+
+    /// Its inverse.
+    pub fn decrypt_sector(&self, key: &[u8; 64], number: u64, sector: &mut [u8]) {
+        let (start, size) = (sector.as_mut_ptr(), sector.len());
+        // SAFETY: the SIMD registers are borrowed, and the pointer comes with its slice's length.
+        simd::borrow(|| unsafe { redoubt_aes256_xts_decrypt(key, number, start, size) });
     }
 
     /// Bytes from the CPU's entropy source, if it has them.

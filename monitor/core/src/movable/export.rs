@@ -17,7 +17,7 @@ use redoubt_hal::Cpu;
 use redoubt_hal::granule::Bytes;
 use redoubt_hal::vcpu::Vcpu;
 use zerocopy::{FromZeros, IntoBytes, TryFromBytes};
-use zeroize::Zeroizing;
+use zeroize::{Zeroize, Zeroizing};
 
 use super::stream::{
     RecRecord, Role, Stream, check_dst, require_own_vendor, require_permit, shape_of, transfer_key,
@@ -198,11 +198,13 @@ pub fn finish(cpu: &Cpu, rd: Pa, dst: Pa) -> Result<Tag, Refusal> {
     this.movable.stream.require_whole_map(&this.realm)?;
 
     let (rems, log) = (this.realm.rems, this.movable.log.clone());
-    let closing = Closing { counter: this.counter(cpu), rems, log };
-    // The realm ends here before the host has a byte of what lets it run elsewhere.
     let is_leaving = this.movable.stream.role == Role::Leaving;
+    let handle_key = if is_leaving { this.movable.handle_key } else { [0; 32] };
+    let mut closing = Closing { counter: this.counter(cpu), rems, log, handle_key };
+    // The realm ends here before the host has a byte of what lets it run elsewhere.
     this.realm.state = if is_leaving { RealmState::Gone } else { RealmState::Active };
     let tag = this.movable.stream.send(cpu, Label::Closing, closing.as_bytes(), dst);
+    closing.handle_key.zeroize();
     this.movable.stream.close();
     tag
 }

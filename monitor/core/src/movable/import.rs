@@ -13,6 +13,7 @@ use redoubt_abi::{Ipa, Pa};
 use redoubt_hal::Cpu;
 use redoubt_hal::vcpu::Vcpu;
 use zerocopy::{IntoBytes, TryFromBytes};
+use zeroize::Zeroizing;
 
 use super::paging::Pager;
 use super::stream::{
@@ -152,8 +153,9 @@ pub fn map(cpu: &Cpu, rd: Pa, record: (Pa, Tag)) -> Outcome<Ipa> {
 #[inline(never)]
 pub fn commit(cpu: &Cpu, rd: Pa, record: (Pa, Tag)) -> Result<(), Refusal> {
     let mut this = lock(cpu, rd)?;
-    let Closing { counter, rems, mut log } =
+    let Closing { counter, rems, mut log, handle_key } =
         this.movable.stream.receive(cpu, Label::Closing, record)?;
+    let handle_key = Zeroizing::new(handle_key);
     this.movable.stream.require_all_recs(&this.realm)?;
     let pager = Pager::new(random(cpu)?);
     ticket::spend(cpu, this.movable.stream.ticket)?;
@@ -165,6 +167,7 @@ pub fn commit(cpu: &Cpu, rd: Pa, record: (Pa, Tag)) -> Result<(), Refusal> {
     esm.end(Failure::AlreadyOpen);
     movable.log.attempts().for_each(|&attempt| log.push(attempt));
     (movable.consent, movable.pager, movable.log) = (Consent::Given, pager, log);
+    movable.handle_key = *handle_key;
     movable.stream.close();
     Ok(())
 }

@@ -66,6 +66,18 @@ impl HostMapping {
         if lpa2 { self.0 } else { self.0 & !SHAREABILITY }
     }
 
+    /// The host's memory.
+    pub const fn address(self, lpa2: bool) -> Pa {
+        let descriptor = self.descriptor(lpa2);
+        let low = descriptor & (ADDRESS | HIGH_ADDRESS) & !SHAREABILITY;
+        Pa(low | (descriptor & SHAREABILITY) << 42)
+    }
+
+    /// Whether the host lets the realm write, or else read.
+    pub const fn allows(self, is_write: bool) -> bool {
+        self.0 & if is_write { WRITE } else { READ } != 0
+    }
+
     /// Whether its address is a multiple of a block's `size`.
     pub const fn is_aligned(self, size: u64) -> bool {
         Pa(self.0 & ADDRESS).is_aligned(size)

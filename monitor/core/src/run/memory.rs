@@ -3,10 +3,11 @@
 use core::marker::PhantomData;
 use core::sync::atomic::Ordering::Relaxed;
 
-use redoubt_abi::call::{Refusal, Stop};
+use redoubt_abi::call::{Outcome, Refusal, Stop};
 use redoubt_abi::rmi::Ripas;
 use redoubt_abi::rsi::ERROR_INPUT;
-use redoubt_abi::{GRANULE_SIZE, Ipa};
+use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
+use redoubt_hal::granule::GranuleError;
 use redoubt_hal::vcpu::FaultAddress;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -25,6 +26,12 @@ pub enum Unreachable {
     Refused(Refusal),
     /// The host has to supply memory first, as if the realm itself had made the access.
     Missing(Fault),
+}
+
+impl From<Refusal> for Unreachable {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
 }
 
 impl<T: Default> From<Unreachable> for Stop<T, Exit> {
@@ -68,15 +75,61 @@ impl<'a> Session<'a, '_> {
             }
             Entry::Granted { .. } => refuse("addr_granted"),
             entry if entry.ripas() == Some(Ripas::Empty) => refuse("addr_empty"),
-            _ => {
-                let status = u64::try_from(walk.level().number())
-                    .map_or(TRANSLATION_AT_LEVEL_MINUS_1, |level| fault::TRANSLATION + level);
-                Err(Unreachable::Missing(Fault {
-                    syndrome: Syndrome::new(class::DATA_ABORT, status),
-                    address: FaultAddress { far: 0, hpfar: granule.0 >> 8 },
-                }))
-            }
+            _ => Err(Unreachable::Missing(abort(granule, untranslated(walk.level())))),
         }
+    }
+
+    /// Copies the start of the shared page at `addr`.
+    pub(super) fn read_shared<T>(&self, addr: Ipa, into: &mut T) -> Outcome<(), Exit>
+    where
+        T: FromBytes + IntoBytes,
+    {
+        self.use_shared(addr, false, |pa| self.cpu.read_host(pa, into))
+    }
+
+    /// Copies to the end of the shared page at `addr`.
+    pub(super) fn write_shared<T>(&self, addr: Ipa, from: &T) -> Outcome<(), Exit>
+    where
+        T: IntoBytes + Immutable,
+    {
+        self.use_shared(addr, true, |pa| self.cpu.write_host_tail(pa, from))
+    }
+
+    /// Does only what the host's mapping lets the realm itself do. The table stays locked, so a page
+    /// that the host has unmapped is the host's alone.
+    fn use_shared(
+        &self,
+        addr: Ipa,
+        is_write: bool,
+        copy: impl FnOnce(Pa) -> Result<(), GranuleError>,
+    ) -> Outcome<(), Exit> {
+        let stage2 = self.rec.stage2;
+        ERROR_INPUT.when("shared_align", !addr.is_granule_aligned())?;
+        ERROR_INPUT.when("shared_bound", stage2.is_protected(addr) || !stage2.contains(addr))?;
+        let exit = |status| Err(Stop::Deferred(Exit::Unprotected(abort(addr, status))));
+        let walk = Walk::new(self.cpu, stage2, addr, Level::PAGE);
+        let Entry::AssignedNs(mapping) = walk.entry().part(addr.0 % walk.level().span()) else {
+            return exit(untranslated(walk.level()));
+        };
+        if !mapping.allows(is_write) {
+            let status = fault::PERMISSION + u64::from(walk.level().number().cast_unsigned());
+            return exit(status);
+        }
+        let copied = copy(mapping.address(stage2.has_lpa2()));
+        Ok(ERROR_INPUT.when("shared_pas", copied.is_err())?)
+    }
+}
+
+/// The status of a translation fault at `level`.
+fn untranslated(level: Level) -> u64 {
+    u64::try_from(level.number())
+        .map_or(TRANSLATION_AT_LEVEL_MINUS_1, |level| fault::TRANSLATION + level)
+}
+
+fn abort(granule: Ipa, status: u64) -> Fault {
+    Fault {
+        syndrome: Syndrome::new(class::DATA_ABORT, status),
+        address: FaultAddress { far: 0, hpfar: granule.0 >> 8 },
     }
 }
 
@@ -85,12 +138,18 @@ impl<T: FromBytes + IntoBytes + Immutable> Place<'_, T> {
     #[inline]
     pub fn read(&self) -> T {
         let mut value = T::new_zeroed();
+        self.read_into(&mut value);
+        value
+    }
+
+    /// The same, for a `T` that is too large to have twice on the stack.
+    #[inline]
+    pub fn read_into(&self, value: &mut T) {
         let (chunks, _) = value.as_mut_bytes().as_chunks_mut();
         let words = &self.page.0[self.first_word..][..chunks.len()];
         for (chunk, word) in chunks.iter_mut().zip(words) {
             *chunk = word.load(Relaxed).to_ne_bytes();
         }
-        value
     }
 
     /// Overwrites the part from `offset` on with `bytes`.

@@ -52,6 +52,7 @@ pub mod field {
 pub mod fault {
     pub const ADDRESS_SIZE: u64 = 0x00;
     pub const TRANSLATION: u64 = 0x04;
+    pub const PERMISSION: u64 = 0x0c;
     pub const EXTERNAL: u64 = 0x10;
 }
 

@@ -10,7 +10,9 @@ use sha2::{Digest, Sha256};
 use zerocopy::{IntoBytes, transmute};
 
 use super::Session;
+use super::disk::Direction;
 use super::exit::Exit;
+use super::memory::Unreachable;
 use crate::granule::Guard;
 use crate::movable::grant::{self, Terms};
 use crate::owner::signs;
@@ -23,32 +25,13 @@ impl realm::Handler for Session<'_, '_> {
         Ok(ultra::discovery(realm::CALLS, function))
     }
 
-    /// The host can start any code under an owner's name. So that name alone earns no key: either
-    /// the key depends on the code too, or the owner has signed the code.
     fn sealing_key(
         &mut self,
         flags: SealingFlags,
         approval: Ipa,
         label: [u64; 4],
     ) -> Outcome<[u64; 4], Exit> {
-        ERROR_INPUT.when("flags_valid", !SealingFlags::all().contains(flags))?;
-        let Realm { rpv: owner, rim, .. } = self.trusted_realm().realm;
-        let guest = if flags.contains(SealingFlags::THIS_GUEST) {
-            rim
-        } else {
-            let approval: Approval = self.place(approval)?.read();
-            ERROR_INPUT.when("approval_valid", approval.reserved != [0; 32])?;
-            ERROR_NOT_APPROVED.when("owner", ultra::personalization(&approval.owner) != owner)?;
-            let is_signed = signs(&approval.owner, &Approval::message(&rim), &approval.signature);
-            ERROR_NOT_APPROVED.when("signature", !is_signed)?;
-            Measurement::default()
-        };
-
-        // Sealed data depends on every byte of this.
-        let parts = [flags.as_bytes(), &owner, guest.as_bytes(), label.as_bytes()];
-        let context = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
-        let key = self.cpu.sealing_key(context.into());
-        Ok(key.ok_or(ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?)
+        Ok(self.derive_key(b"", Sealing { flags, approval, label })?)
     }
 
     fn esm(&mut self, operand: Ipa, message: Ipa, response_size: u64) -> Outcome<u64, Exit> {
@@ -91,5 +74,88 @@ impl realm::Handler for Session<'_, '_> {
 
     fn grant_end(&mut self, slot: u64) -> Outcome<(), Exit> {
         Ok(grant::end(self.cpu, (self.rec.owner, slot))?)
+    }
+
+    fn disk_key_create(&mut self, key: Ipa) -> Outcome<(), Exit> {
+        self.create_disk_key(key)
+    }
+
+    fn disk_key_store(
+        &mut self,
+        key: Ipa,
+        flags: SealingFlags,
+        approval: Ipa,
+        label: [u64; 4],
+    ) -> Outcome<(), Exit> {
+        self.store_disk_key(Sealing { flags, approval, label }, key)
+    }
+
+    fn disk_key_load(
+        &mut self,
+        key: Ipa,
+        flags: SealingFlags,
+        approval: Ipa,
+        label: [u64; 4],
+    ) -> Outcome<(), Exit> {
+        self.load_disk_key(Sealing { flags, approval, label }, key)
+    }
+
+    fn disk_encrypt(
+        &mut self,
+        key: Ipa,
+        batch: Ipa,
+        sector: u64,
+        count: u64,
+    ) -> Outcome<u64, Exit> {
+        self.convert_sectors(Direction::Encrypt, (key, batch), sector, count)
+    }
+
+    fn disk_decrypt(
+        &mut self,
+        key: Ipa,
+        batch: Ipa,
+        sector: u64,
+        count: u64,
+    ) -> Outcome<u64, Exit> {
+        self.convert_sectors(Direction::Decrypt, (key, batch), sector, count)
+    }
+}
+
+/// What a realm says about a key that is to outlast it.
+#[derive(Clone, Copy)]
+pub struct Sealing {
+    flags: SealingFlags,
+    approval: Ipa,
+    label: [u64; 4],
+}
+
+impl Session<'_, '_> {
+    /// A key for some `purpose`, which is empty for those that the realm gets to see.
+    ///
+    /// The host can start any code under an owner's name. So that name alone earns no key: either
+    /// the key depends on the code too, or the owner has signed the code.
+    pub(super) fn derive_key(
+        &self,
+        purpose: &[u8],
+        Sealing { flags, approval, label }: Sealing,
+    ) -> Result<[u64; 4], Unreachable> {
+        ERROR_INPUT.when("flags_valid", !SealingFlags::all().contains(flags))?;
+        let Realm { rpv: owner, rim, .. } = self.trusted_realm().realm;
+        let guest = if flags.contains(SealingFlags::THIS_GUEST) {
+            rim
+        } else {
+            let approval: Approval = self.place(approval)?.read();
+            ERROR_INPUT.when("approval_valid", approval.reserved != [0; 32])?;
+            ERROR_NOT_APPROVED.when("owner", ultra::personalization(&approval.owner) != owner)?;
+            let is_signed = signs(&approval.owner, &Approval::message(&rim), &approval.signature);
+            ERROR_NOT_APPROVED.when("signature", !is_signed)?;
+            Measurement::default()
+        };
+
+        // Sealed data depends on every byte of this.
+        let parts = [purpose, flags.as_bytes(), &owner, guest.as_bytes(), label.as_bytes()];
+        let context = parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize();
+        let key = self.cpu.sealing_key(context.into());
+        Ok(key.ok_or(ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?)
     }
 }
