@@ -4,6 +4,7 @@ use std::fmt;
 
 use redoubt_abi::boot::BootFlags;
 use redoubt_abi::measurement::{HashAlgorithm, REM_COUNT};
+use redoubt_abi::movable::{self, Name};
 use redoubt_abi::token::{self, CHALLENGE_SIZE, component, lifecycle, platform, realm};
 
 use crate::cbor::{Item, Map, Result, malformed};
@@ -44,6 +45,14 @@ pub struct RealmClaims {
     pub public_key: Vec<u8>,
     /// The name of the algorithm that makes the platform's challenge from that key.
     pub public_key_hash: String,
+}
+
+impl RealmClaims {
+    /// What tells this realm from all others, in grants and in its audit log.
+    pub fn name(&self) -> Name {
+        let [first_rem, ..] = &self.extensible_measurements;
+        movable::name(&self.initial_measurement, &self.personalization, first_rem)
+    }
 }
 
 /// What a machine says about itself.

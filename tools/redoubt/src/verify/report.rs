@@ -37,6 +37,7 @@ fn section(title: &str, rows: Vec<Row>) -> String {
 fn realm_rows(realm: &RealmClaims) -> Vec<Row> {
     let mut rows = vec![
         ("challenge".into(), hex(realm.challenge)),
+        ("name".into(), hex(realm.name())),
         ("owner".into(), hex(realm.personalization)),
         ("hash".into(), realm.hash.name().into()),
         ("measurement".into(), hex(&realm.initial_measurement)),
@@ -78,6 +79,7 @@ pub fn json(claims: &Claims, expected: &Expected) -> String {
         "may_be_movable": claims.may_be_movable(),
         "realm": {
             "challenge": hex(realm.challenge),
+            "name": hex(realm.name()),
             "owner": hex(realm.personalization),
             "hash": realm.hash.name(),
             "measurement": hex(&realm.initial_measurement),
