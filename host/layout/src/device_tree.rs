@@ -38,6 +38,9 @@ pub fn build(
             pmu(tree)?;
         }
         uarts(tree)?;
+        if guest.realm.is_some() {
+            grants(tree)?;
+        }
         guest.devices.slots().into_iter().try_for_each(|(_, slot)| virtio(tree, slot))
     })?;
     tree.finish()
@@ -145,6 +148,15 @@ fn uarts(tree: &mut FdtWriter) -> Result<()> {
         map::UARTS.into_iter().enumerate().try_for_each(|(index, slot)| {
             tree.property_string(&format!("serial{index}"), &format!("/{}", uart_name(slot)))
         })
+    })
+}
+
+fn grants(tree: &mut FdtWriter) -> Result<()> {
+    let Range { start, end } = map::GRANT_WINDOW;
+    node(tree, &format!("grants@{start:x}"), |tree| {
+        tree.property_string("compatible", "redoubt,grants")?;
+        tree.property_array_u64("reg", &[start, end - start])?;
+        tree.property_array_u32("interrupts", &[SPI, map::GRANTS.spi, EDGE_RISING])
     })
 }
 

@@ -1,5 +1,9 @@
 //! The guest's address space and interrupts. Changing any of it changes every realm's measurement.
 
+use std::ops::Range;
+
+use redoubt_abi::movable::grant::SLOTS;
+
 /// The width of a guest's physical addresses.
 pub const IPA_BITS: u8 = 40;
 /// A realm sets this bit to reach devices and the memory that it shares with the host.
@@ -17,6 +21,11 @@ pub(crate) const GIC_REDISTRIBUTOR_SIZE: u64 = 0x2_0000;
 
 /// The private interrupt of each CPU's PMU, counted from INTID 16.
 pub const PMU_PPI: u32 = 7;
+
+/// Protected addresses with no RAM, where a realm gets the pages that it borrows: 2 MiB for each grant.
+pub const GRANT_WINDOW: Range<u64> = 0x4000_0000..0x4000_0000 + SLOTS as u64 * (2 << 20);
+/// The window as a device. It has no registers, and interrupts when a grant has news.
+pub const GRANTS: Slot = Slot { address: GRANT_WINDOW.start, spi: 31 };
 
 /// The start of RAM.
 pub const RAM_BASE: u64 = 0x8000_0000;

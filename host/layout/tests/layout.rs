@@ -188,7 +188,7 @@ fn the_owner_changes_nothing_that_is_measured() {
 }
 
 #[test]
-fn only_a_realm_gets_a_bounce_pool_and_the_smc_conduit() {
+fn only_a_realm_gets_a_bounce_pool_a_grant_window_and_the_smc_conduit() {
     let kernel = Kernel::unpack(image()).unwrap();
     let realm = BootPlan::new(&guest(&kernel)).unwrap();
     assert!(
@@ -198,6 +198,7 @@ fn only_a_realm_gets_a_bounce_pool_and_the_smc_conduit() {
         BootPlan::new(&Guest { realm: None, devices: Devices::default(), ..guest(&kernel) })
             .unwrap();
     assert!(tree_has(&normal, "console=ttyS0 panic=-1 quiet\0") && tree_has(&normal, "hvc\0"));
+    assert!(tree_has(&realm, "redoubt,grants\0") && !tree_has(&normal, "redoubt,grants"));
 }
 
 #[test]
