@@ -16,13 +16,16 @@ pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
 /// The host's address on a guest's network.
 pub const HOST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 2);
 
+/// The host's MAC address there. It is the same on every machine, as a realm that moves remembers it.
+pub const HOST_MAC: [u8; 6] = [2, 0, 0, 0, 0, 1];
+
 /// The mask of a guest's network.
 pub const NETMASK: Ipv4Addr = Ipv4Addr::new(255, 255, 255, 0);
 
 /// The agent's first message on the second UART: it is up, and this is where its link is.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Transport {
-    /// One connection to [`VSOCK_PORT`].
+    /// One connection to [`VSOCK_PORT`]. A movable realm takes another in its place at any time.
     Vsock,
     /// The rest of this UART, because the kernel has no vsock.
     Uart,

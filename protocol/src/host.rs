@@ -100,6 +100,13 @@ pub enum Request {
     StartWith { spec: GuestSpec, cpu: CpuSpec, kernel_size: u64, initrd_size: u64 },
     StartSealed { spec: SealedSpec, plan_size: u64 },
     Tpm,
+    ConnectVmm { guest: GuestId },
+    CheckLink { guest: GuestId },
+    StartArriving { memory: u64, disks: Vec<DiskId> },
+    ConnectImport { guest: GuestId },
+    IssueTicket,
+    ListTickets,
+    CancelTicket { ticket: u64 },
 }
 
 /// News of a guest, on the stream that started it.
@@ -126,6 +133,8 @@ pub enum Ending {
     Failed(String),
     /// It was sealed, and did not open. The text says so, and gives the cause.
     Refused(String),
+    /// It was suspended, or has migrated.
+    Moved,
 }
 
 impl fmt::Display for Ending {
@@ -135,6 +144,7 @@ impl fmt::Display for Ending {
             Self::Reset => f.write_str("the guest reset itself"),
             Self::Panicked(text) | Self::Refused(text) => f.write_str(&printable(text)),
             Self::Killed => f.write_str("the guest was stopped"),
+            Self::Moved => f.write_str("the realm was suspended, or has migrated"),
             Self::Failed(reason) => write!(f, "the VMM failed: {}", printable(reason)),
         }
     }
@@ -183,6 +193,16 @@ pub fn start_sealed(
     upload(stream, &Request::StartSealed { spec, plan_size: plan.len() as u64 }, &[plan])
 }
 
+/// As [`start`], for a realm that comes as a stream. Nothing runs until that has been committed
+/// through [`connect_import`].
+pub fn start_arriving(
+    stream: &mut (impl Read + Write),
+    memory: u64,
+    disks: Vec<DiskId>,
+) -> io::Result<GuestId> {
+    upload(stream, &Request::StartArriving { memory, disks }, &[])
+}
+
 /// Waits for news on the stream of [`start`].
 pub fn next_event(stream: &mut impl Read) -> io::Result<Event> {
     receive(stream)
@@ -207,6 +227,38 @@ pub fn connect_tcp(stream: &mut (impl Read + Write), guest: GuestId, port: u16) 
 /// Makes what is written to `stream` the input of a guest's console.
 pub fn connect_console(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<()> {
     call(stream, &Request::ConnectConsole { guest })
+}
+
+/// Makes `stream` a connection to the control socket of a realm's VMM, for one
+/// [`transfer::Request`](crate::transfer::Request).
+pub fn connect_vmm(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<()> {
+    call(stream, &Request::ConnectVmm { guest })
+}
+
+/// Fails if the link to a guest's agent could not be made again after a move.
+pub fn check_link(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<()> {
+    call(stream, &Request::CheckLink { guest })
+}
+
+/// Makes `stream` ready for the one [`Import`](crate::transfer::import::Import) of a guest from
+/// [`start_arriving`].
+pub fn connect_import(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<()> {
+    call(stream, &Request::ConnectImport { guest })
+}
+
+/// Gets a ticket, with which one stream can start a realm on this machine once.
+pub fn issue_ticket(stream: &mut (impl Read + Write)) -> io::Result<u64> {
+    call(stream, &Request::IssueTicket)
+}
+
+/// The machine's tickets that are out.
+pub fn list_tickets(stream: &mut (impl Read + Write)) -> io::Result<Vec<u64>> {
+    call(stream, &Request::ListTickets)
+}
+
+/// Spends a ticket on nothing.
+pub fn cancel_ticket(stream: &mut (impl Read + Write), ticket: u64) -> io::Result<()> {
+    call(stream, &Request::CancelTicket { ticket })
 }
 
 /// Unpacks a newc cpio archive in the host's root folder.

@@ -23,6 +23,14 @@ pub fn configure(interface: &str, address: Ipv4Addr) -> io::Result<()> {
     fs::write(FEWEST_SEGMENTS, SEGMENTS_IN_64_KIB)
 }
 
+/// Gives an Ethernet interface its hardware address.
+pub fn set_mac(interface: &str, mac: [u8; 6]) -> io::Result<()> {
+    let mut sa_data = [0; 14];
+    sa_data[..6].copy_from_slice(&mac.map(|byte| byte as c_char));
+    let ifru_hwaddr = libc::sockaddr { sa_family: libc::ARPHRD_ETHER, sa_data };
+    set(interface, libc::SIOCSIFHWADDR, Argument { ifru_hwaddr })
+}
+
 pub(crate) fn bring_up(interface: &str) -> io::Result<()> {
     set(interface, libc::SIOCSIFFLAGS, Argument { ifru_flags: libc::IFF_UP as c_short })
 }

@@ -5,13 +5,13 @@ use std::os::unix::net::UnixStream;
 use std::sync::OnceLock;
 use std::thread::{Builder, Scope};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use redoubt_protocol::host::{Ending, Event};
 use redoubt_protocol::message::{MAX_CHUNK, send};
-use redoubt_protocol::mux::{Link, Stream};
+use redoubt_protocol::mux::Stream;
 use redoubt_protocol::stream::Duplex;
 
-use crate::agent_link;
+use crate::agent_link::AgentLink;
 use crate::launch::Launch;
 use crate::network::Network;
 use crate::upload::GuestFolder;
@@ -20,8 +20,11 @@ use crate::vmm::Vmm;
 pub struct Guest {
     pub vmm: Vmm,
     pub network: Network,
+    arriving: bool,
+    /// Set once the VMM listens on its sockets, or has ended.
+    listening: OnceLock<()>,
     /// The link to its agent, or why there will never be one.
-    agent: OnceLock<Result<Link>>,
+    agent: OnceLock<Result<AgentLink>>,
     freed: OnceLock<()>,
 }
 
@@ -35,8 +38,8 @@ impl Guest {
     ) -> Result<(Self, PipeReader)> {
         let network = Network::enter_new()?;
         let (vmm, console) = Vmm::start(launch, folder, disks)?;
-        let guest = Self { vmm, network, agent: OnceLock::new(), freed: OnceLock::new() };
-        Ok((guest, console))
+        let (listening, agent, freed) = Default::default();
+        Ok((Self { vmm, network, arriving: launch.arriving, listening, agent, freed }, console))
     }
 
     /// Starts the threads that serve the guest. Those in `scope` end once the VMM has.
@@ -64,6 +67,7 @@ impl Guest {
         }
         let ending = self.vmm.wait();
         self.network.abort_connections();
+        let _ = self.listening.set(());
         let _ = self.agent.set(Err(anyhow!("the guest has ended")));
         attended.map_or_else(|error| Ending::Failed(error.to_string()), |()| ending)
     }
@@ -76,9 +80,24 @@ impl Guest {
     /// Waits for the agent, and opens a stream to it for the launcher.
     pub fn open_session(&self) -> Result<Stream> {
         match self.agent.wait() {
-            Ok(link) => Ok(link.open()?),
+            Ok(link) => link.open(),
             Err(error) => Err(anyhow!("the guest's agent did not start: {error:#}")),
         }
+    }
+
+    /// Refuses a guest whose agent could not be reached after a move.
+    pub fn check_link(&self) -> Result<()> {
+        ensure!(
+            !matches!(self.agent.get(), Some(Ok(AgentLink::Uart(_)))),
+            "its kernel has no vsock, and its agent's link on a UART would not outlast the move"
+        );
+        Ok(())
+    }
+
+    /// Waits for the VMM's control socket, and connects to it.
+    pub fn connect_vmm(&self) -> Result<UnixStream> {
+        self.listening.wait();
+        self.vmm.connect_control()
     }
 
     /// Kills the guest, and waits until it has been freed.
@@ -88,9 +107,14 @@ impl Guest {
     }
 
     fn connect_agent(&self) {
-        let link = self.vmm.accept_uart().and_then(|uart| {
+        let uart = self.vmm.accept_uart();
+        let _ = self.listening.set(());
+        let link = uart.and_then(|uart| {
             self.network.configure_tap()?;
-            agent_link::connect(uart, &self.vmm.vsock)
+            match self.arriving {
+                true => AgentLink::of_arrival(uart, &self.vmm.vsock),
+                false => AgentLink::connect(uart, &self.vmm.vsock),
+            }
         });
         let _ = self.agent.set(link);
     }

@@ -5,7 +5,10 @@ use redoubt_protocol::host::{CpuSpec, DiskId, GuestSpec, HashAlgorithm, SealedSp
 pub struct Launch {
     pub memory: u64,
     pub disks: Vec<DiskId>,
+    pub realm: bool,
     pub movable: bool,
+    /// Whether it comes as a stream, and not from files.
+    pub arriving: bool,
     /// The files that follow the request, with their sizes. Each has the name of its VMM option.
     pub files: Vec<(&'static str, u64)>,
     /// The VMM's options, but for its memory, files and devices.
@@ -39,7 +42,8 @@ impl Launch {
         if initrd_size > 0 {
             files.push(("initrd", initrd_size));
         }
-        Self { memory: spec.memory, disks: spec.disks, movable, files, options }
+        let (memory, disks, realm) = (spec.memory, spec.disks, spec.realm.is_some());
+        Self { memory, disks, realm, movable, arriving: false, files, options }
     }
 
     /// A realm that comes with its plan.
@@ -47,10 +51,18 @@ impl Launch {
         Self {
             memory: spec.memory,
             disks: spec.disks,
+            realm: true,
             movable: spec.movable,
+            arriving: false,
             files: vec![("plan", plan_size)],
             options: personalization(&spec.personalization).into(),
         }
+    }
+
+    /// A realm that was suspended, or is migrating. Its stream says the rest.
+    pub fn arriving(memory: u64, disks: Vec<DiskId>) -> Self {
+        let (files, options) = Default::default();
+        Self { memory, disks, realm: true, movable: true, arriving: true, files, options }
     }
 
     pub fn files_size(&self) -> u64 {

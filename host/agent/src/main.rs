@@ -11,6 +11,7 @@ mod network;
 mod port;
 mod requests;
 mod search;
+mod tickets;
 mod tpm;
 mod upload;
 mod vmm;

@@ -12,7 +12,8 @@ use anyhow::{Context, Result};
 use nix::libc::linger;
 use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::socket::{setsockopt, sockopt};
-use redoubt_protocol::guest::{GUEST_ADDRESS, HOST_ADDRESS};
+use redoubt_init::network;
+use redoubt_protocol::guest::{GUEST_ADDRESS, HOST_ADDRESS, HOST_MAC};
 use redoubt_protocol::stream::Duplex;
 use redoubt_protocol::sync::lock;
 
@@ -38,7 +39,9 @@ impl Network {
     /// Gives the tap the host's address. The calling thread moves into this network.
     pub fn configure_tap(&self) -> Result<()> {
         self.enter()?;
-        redoubt_init::network::configure(TAP, HOST_ADDRESS).context("cannot configure the tap")
+        network::set_mac(TAP, HOST_MAC)
+            .and_then(|()| network::configure(TAP, HOST_ADDRESS))
+            .context("cannot configure the tap")
     }
 
     /// Connects to a port of the guest. The calling thread moves into this network.

@@ -18,8 +18,8 @@ use crate::disks::Disks;
 use crate::guest::Guest;
 use crate::launch::Launch;
 use crate::memory::{self, Budget};
-use crate::tpm;
 use crate::upload::{self, GuestFolder};
+use crate::{tickets, tpm};
 
 pub struct Host {
     memory: Budget,
@@ -61,6 +61,9 @@ impl Host {
             Request::StartSealed { spec, plan_size } => {
                 self.run_guest(stream, &Launch::sealed(spec, plan_size))?;
             }
+            Request::StartArriving { memory, disks } => {
+                self.run_guest(stream, &Launch::arriving(memory, disks))?;
+            }
             Request::Stop { guest } => {
                 if let Ok(guest) = self.guest(guest) {
                     guest.stop();
@@ -82,6 +85,26 @@ impl Host {
                 agree(stream)?;
                 // Either side may end first.
                 let _ = io::copy(&mut stream, &mut console);
+            }
+            Request::ConnectVmm { guest } => {
+                let control = self.guest(guest)?.connect_vmm()?;
+                agree(stream)?;
+                relay(stream, &control);
+            }
+            Request::ConnectImport { guest } => {
+                let import = self.guest(guest)?.vmm.take_import()?;
+                agree(stream)?;
+                relay(stream, &import);
+            }
+            Request::CheckLink { guest } => {
+                self.guest(guest)?.check_link()?;
+                agree(stream)?;
+            }
+            Request::IssueTicket => send_reply(&mut stream, Ok(tickets::issue()?))?,
+            Request::ListTickets => send_reply(&mut stream, Ok(tickets::list()?))?,
+            Request::CancelTicket { ticket } => {
+                tickets::cancel(ticket)?;
+                agree(stream)?;
             }
             Request::Unpack { size } => {
                 let _room = self.memory.reserve(size, "the archive")?;

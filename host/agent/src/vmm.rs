@@ -6,6 +6,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
@@ -14,6 +15,7 @@ use nix::libc::SIGKILL;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use redoubt_init::process::Process;
 use redoubt_protocol::host::Ending;
+use redoubt_protocol::sync::lock;
 
 use crate::launch::Launch;
 use crate::network::TAP;
@@ -25,12 +27,17 @@ const POWERED_OFF: i32 = 0;
 const RESET: i32 = 3;
 const PANICKED: i32 = 4;
 const REFUSED: i32 = 5;
+const MOVED: i32 = 6;
 
 pub struct Vmm {
     pub process: Process,
     pub console_input: PipeWriter,
     /// The socket that leads to the guest's vsock ports.
     pub vsock: PathBuf,
+    /// A realm's control socket.
+    control: Option<PathBuf>,
+    /// Where a realm that is arriving takes its stream, until the launcher has connected.
+    import: Mutex<Option<UnixStream>>,
     uart: UnixListener,
     errors: PipeReader,
     killed: AtomicBool,
@@ -58,14 +65,29 @@ impl Vmm {
         }
         command.stdin(stdin).stdout(stdout).stderr(stderr).process_group(0);
         for disk in disks {
-            command.arg("--disk-fd").arg(disk.as_raw_fd().to_string());
-            let inherit = move || Ok(fcntl(&disk, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
-            // SAFETY: the hook makes one async-signal-safe system call, and does not allocate.
-            unsafe { command.pre_exec(inherit) };
+            bequeath(&mut command, "--disk-fd", disk);
+        }
+        let control = launch.realm.then(|| folder.path("control"));
+        let import = Mutex::new(None);
+        if launch.arriving {
+            let (ours, theirs) = UnixStream::pair()?;
+            bequeath(&mut command, "--import-fd", theirs);
+            *lock(&import) = Some(ours);
         }
         let process = Process::spawn(command).with_context(|| format!("cannot start {PROGRAM}"))?;
         let killed = AtomicBool::new(false);
-        Ok((Self { process, console_input, vsock, uart, errors, killed }, console))
+        Ok((Self { process, console_input, vsock, control, import, uart, errors, killed }, console))
+    }
+
+    /// Connects to the control socket, which exists once [`Self::accept_uart`] has returned.
+    pub fn connect_control(&self) -> Result<UnixStream> {
+        let path = self.control.as_ref().context("the guest is not a realm")?;
+        UnixStream::connect(path).context("cannot reach the realm's VMM")
+    }
+
+    /// The socket on which the VMM waits for its realm.
+    pub fn take_import(&self) -> Result<UnixStream> {
+        lock(&self.import).take().context("the guest waits for no stream")
     }
 
     /// Waits for the VMM to connect the second UART, which it does once its devices exist.
@@ -95,12 +117,21 @@ impl Vmm {
     }
 }
 
+/// Has the VMM inherit `socket`, whose number is the value of `option`.
+fn bequeath(command: &mut Command, option: &str, socket: UnixStream) {
+    command.arg(option).arg(socket.as_raw_fd().to_string());
+    let inherit = move || Ok(fcntl(&socket, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
+    // SAFETY: the hook makes one async-signal-safe system call, and does not allocate.
+    unsafe { command.pre_exec(inherit) };
+}
+
 fn ending(status: ExitStatus, last_words: &str, killed_on_request: bool) -> Ending {
     match (status.code(), status.signal()) {
         (Some(POWERED_OFF), _) => Ending::PoweredOff,
         (Some(RESET), _) => Ending::Reset,
         (Some(PANICKED), _) => Ending::Panicked(last_words.into()),
         (Some(REFUSED), _) => Ending::Refused(last_words.into()),
+        (Some(MOVED), _) => Ending::Moved,
         (_, Some(SIGKILL)) if killed_on_request => Ending::Killed,
         (_, Some(SIGKILL)) => {
             Ending::Failed("it was killed, perhaps because the host ran out of memory".into())

@@ -74,6 +74,14 @@ pub fn new_challenge() -> io::Result<Challenge> {
     Ok(challenge)
 }
 
+/// What the token of a realm that has moved answers, in place of `challenge`. So a realm that has
+/// been used cannot pass for a new one, although its host can tell it that it has moved.
+pub fn challenge_after_move(challenge: &Challenge) -> Challenge {
+    let mut marked = *challenge;
+    marked[..32].copy_from_slice(b"redoubt: the realm has moved, v1");
+    marked
+}
+
 /// What an agent extends [`KEY_REM`] with, before anything else runs in its realm.
 pub fn key_statement(key: &AgentKey) -> [u8; 64] {
     let mut statement = [0; 64];

@@ -59,6 +59,11 @@ impl Link {
         Ok(stream)
     }
 
+    /// Whether it has ended.
+    pub fn has_ended(&self) -> bool {
+        self.0.has_ended()
+    }
+
     /// Waits for the link to end, and returns why it did.
     pub fn wait(&self) -> io::Error {
         self.0.wait()
@@ -97,6 +102,13 @@ impl Listener {
 /// [`Duplex::finish`], or [`ErrorKind::ConnectionReset`] if the peer or the link just went away.
 #[derive(Clone)]
 pub struct Stream(Arc<Endpoint>);
+
+impl Stream {
+    /// Whether its whole link has ended, and not only this stream.
+    pub fn has_lost_its_link(&self) -> bool {
+        self.0.link.has_ended()
+    }
+}
 
 impl Duplex for Stream {
     fn receive(&self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -299,6 +311,10 @@ impl Shared {
             channel.close();
         }
         self.ended.notify_all();
+    }
+
+    fn has_ended(&self) -> bool {
+        lock(&self.table).end.is_some()
     }
 
     fn wait(&self) -> io::Error {

@@ -1,7 +1,7 @@
 //! The guests of a machine, as a process that did not start them sees them.
 
 use std::{
-    fs,
+    fs, io,
     os::unix::{fs::MetadataExt, net::UnixStream},
     process,
     time::{Duration, SystemTime},
@@ -25,7 +25,7 @@ use crate::{
     guest::{ENDING_PATIENCE, GUEST_PATIENCE},
     host::HOST_PATIENCE,
     machine::{SUPERVISOR_PATIENCE, attached_to, open_stream},
-    patience::{wait_readable, within},
+    patience::{limited, wait_readable, within},
     probes::Attached,
     wire::{self, BootId, Farewell, Request},
 };
@@ -180,6 +180,13 @@ impl NamedGuest {
             .map_err(|error| if was_cut(&error) { self.explain(error) } else { error })
     }
 
+    /// A connection to the control socket of a realm's VMM, for one request of
+    /// [`redoubt_protocol::transfer`]. Reads and writes fail if the host stays silent for minutes.
+    pub fn connect_vmm(&self) -> Result<UnixStream> {
+        let stream = self.request(host::connect_vmm).map_err(|error| self.explain(error))?;
+        Ok(limited(stream, self.attached.patience(HOST_PATIENCE))?)
+    }
+
     /// Returns how the guest ended if it has, which then caused `error`.
     pub fn explain(&self, error: Error) -> Error {
         if self.reach_agent().is_ok() {
@@ -190,9 +197,17 @@ impl NamedGuest {
 
     /// A stream that the host says leads to the agent.
     fn reach_agent(&self) -> Result<UnixStream> {
+        self.request(host::connect_agent)
+    }
+
+    /// Makes a request about the guest of the host's agent, on a new stream.
+    pub(crate) fn request(
+        &self,
+        request: impl FnOnce(&mut UnixStream, GuestId) -> io::Result<()>,
+    ) -> Result<UnixStream> {
         let id = self.record.id.context("the guest has not started")?;
         let mut stream = open_stream(&self.folder, self.boot)?;
-        within(self.patience, &mut stream, |stream| host::connect_agent(stream, id))?;
+        within(self.patience, &mut stream, |stream| request(stream, id))?;
         Ok(stream)
     }
 

@@ -27,9 +27,6 @@ pub(crate) fn within<T>(
     stream: &mut UnixStream,
     exchange: impl FnOnce(&mut UnixStream) -> io::Result<T>,
 ) -> io::Result<T> {
-    let limit = |stream: &UnixStream, limit| {
-        stream.set_read_timeout(limit).and_then(|()| stream.set_write_timeout(limit))
-    };
     limit(stream, Some(patience))?;
     let answer = exchange(stream).map_err(|error| match error.kind() {
         ErrorKind::WouldBlock => silence(patience),
@@ -37,6 +34,15 @@ pub(crate) fn within<T>(
     })?;
     limit(stream, None)?;
     Ok(answer)
+}
+
+/// Makes each read and write of `stream` fail with `WouldBlock` after `patience`.
+pub(crate) fn limited(stream: UnixStream, patience: Duration) -> io::Result<UnixStream> {
+    limit(&stream, Some(patience)).map(|()| stream)
+}
+
+fn limit(stream: &UnixStream, limit: Option<Duration>) -> io::Result<()> {
+    stream.set_read_timeout(limit).and_then(|()| stream.set_write_timeout(limit))
 }
 
 /// Runs `exchange`, and shuts `stream` down if that takes longer than `patience` in all.
