@@ -145,6 +145,28 @@ impl<'a> BootPlan<'a> {
         })
     }
 
+    /// A realm with nothing in it, which a stream from another is to fill.
+    pub fn empty(
+        cpus: u32,
+        memory: u64,
+        features: CpuFeatures,
+        devices: Devices,
+        realm: Realm,
+    ) -> Result<Self, PlanError> {
+        check_limits(cpus, memory, devices, features)?;
+        Ok(Self {
+            ram: RAM_BASE..RAM_BASE + memory,
+            cpus,
+            features,
+            segments: Vec::new(),
+            entry: Entry { pc: 0, x0: 0 },
+            virtio: devices.slots(),
+            realm: Some(realm),
+            arguments: [0; 7],
+            unmeasured: Vec::new(),
+        })
+    }
+
     /// X0 to X7 of the first CPU. Its other registers are zero.
     pub fn registers(&self) -> [u64; 8] {
         let mut registers = [self.entry.x0; 8];

@@ -1,12 +1,17 @@
-//! From the files that the command line names to a guest that is ready to run.
+//! From the files that the command line names, or from a stream's header, to a guest in KVM.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use redoubt_layout::map::Slot;
-use redoubt_layout::{BootPlan, Devices, Guest, Kernel, MAX_KERNEL_SIZE, SealedPlan, VirtioKind};
+use redoubt_layout::{BootPlan, CpuFeatures, Devices, Guest, HashAlgorithm, Kernel};
+use redoubt_layout::{MAX_KERNEL_SIZE, Realm, SealedPlan, VirtioKind};
+use redoubt_protocol::host::{self, CpuSpec};
+use redoubt_protocol::transfer::Shape;
+use redoubt_protocol::transfer::import::Arrival;
 
 use crate::kvm::{Vcpu, Vm};
 use crate::memory::{self, Memory};
@@ -17,7 +22,54 @@ pub struct Loaded {
     pub vm: Vm,
     pub vcpus: Vec<Vcpu>,
     pub memory: Memory,
+    pub ram: Range<u64>,
+    /// `None` for an ordinary VM.
+    pub shape: Option<Shape>,
     pub virtio: Vec<(VirtioKind, Slot)>,
+}
+
+impl Loaded {
+    fn new(plan: BootPlan, memory: Memory, (vm, vcpus): (Vm, Vec<Vcpu>)) -> Self {
+        let shape = plan.realm.map(|realm| shape_of(&plan, &realm));
+        Self { vm, vcpus, memory, ram: plan.ram, shape, virtio: plan.virtio }
+    }
+}
+
+fn shape_of(plan: &BootPlan, realm: &Realm) -> Shape {
+    let kinds = || plan.virtio.iter().map(|&(kind, _)| kind);
+    let has = |wanted| kinds().any(|kind| kind == wanted);
+    Shape {
+        memory: plan.ram.end - plan.ram.start,
+        cpus: plan.cpus,
+        cpu: CpuSpec { sve: plan.features.sve, pmu: plan.features.pmu },
+        hash: match realm.hash {
+            HashAlgorithm::Sha256 => host::HashAlgorithm::Sha256,
+            HashAlgorithm::Sha512 => host::HashAlgorithm::Sha512,
+        },
+        virtio_console: has(VirtioKind::Console),
+        vsock: has(VirtioKind::Vsock),
+        network: has(VirtioKind::Network),
+        disks: kinds().filter(|kind| matches!(kind, VirtioKind::Disk(_))).count() as u32,
+    }
+}
+
+/// Makes the empty realm that a stream is to fill.
+pub fn await_realm(arrival: &Arrival, options: &Options) -> Result<Loaded> {
+    let shape = arrival.header.shape;
+    let hash = match shape.hash {
+        host::HashAlgorithm::Sha256 => HashAlgorithm::Sha256,
+        host::HashAlgorithm::Sha512 => HashAlgorithm::Sha512,
+    };
+    let realm = Realm { hash, personalization: [0; 64] };
+    let features = CpuFeatures { sve: shape.cpu.sve, pmu: shape.cpu.pmu };
+    let devices = Devices { virtio_console: shape.virtio_console, ..options.devices() };
+    let plan = BootPlan::empty(shape.cpus, options.memory, features, devices, realm)?;
+    let given = shape_of(&plan, &realm);
+    ensure!(given == shape, "the stream is for {shape:?}, not {given:?}");
+
+    let memory = memory::map(&plan.ram)?;
+    let built = Vm::await_realm(arrival, &plan, memory)?;
+    Ok(Loaded::new(plan, memory, built))
 }
 
 pub fn load(options: &Options) -> Result<Loaded> {
@@ -42,8 +94,8 @@ fn load_linux(options: &Options) -> Result<Loaded> {
     };
     let plan = BootPlan::with_features(&guest, options.features)?;
     let memory = memory::map(&plan.ram)?;
-    let (vm, vcpus) = Vm::build(&plan, memory)?;
-    Ok(Loaded { vm, vcpus, memory, virtio: plan.virtio })
+    let built = Vm::build(&plan, memory)?;
+    Ok(Loaded::new(plan, memory, built))
 }
 
 fn load_sealed(path: &Path, options: &Options) -> Result<Loaded> {
@@ -56,11 +108,11 @@ fn load_sealed(path: &Path, options: &Options) -> Result<Loaded> {
 
     let plan = sealed.boot_plan(options.realm.context("a plan is a realm's")?.personalization);
     let memory = memory::map(&plan.ram)?;
-    let (vm, vcpus) = match sealed.promotes() {
+    let built = match sealed.promotes() {
         true => Vm::promote(&sealed.ordinary_boot_plan(), &plan, memory)?,
         false => Vm::build(&plan, memory)?,
     };
-    Ok(Loaded { vm, vcpus, memory, virtio: plan.virtio })
+    Ok(Loaded::new(plan, memory, built))
 }
 
 /// Stops one byte past `limit`, which is enough for the boot plan to refuse the file.

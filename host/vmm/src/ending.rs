@@ -17,6 +17,8 @@ pub enum Ending {
     Panicked(String),
     /// The guest's loader gave this cause for its image's not opening.
     Refused(String),
+    /// The realm has been handed over, and its stream is safe.
+    Moved,
 }
 
 impl Ending {
@@ -29,6 +31,7 @@ impl Ending {
             Self::Reset => 3,
             Self::Panicked(_) => 4,
             Self::Refused(_) => 5,
+            Self::Moved => 6,
         }
     }
 }
@@ -42,6 +45,7 @@ impl fmt::Display for Ending {
             Self::Reset => write!(f, "the guest rebooted, or panicked before it had a console"),
             Self::Panicked(reason) => write!(f, "the guest's kernel panicked: {reason}"),
             Self::Refused(cause) => write!(f, "the sealed image did not open: {cause}"),
+            Self::Moved => write!(f, "the realm has left this machine"),
         }
     }
 }

@@ -1,149 +1,156 @@
 //! Putting the guest together, and running it to its end.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::os::fd::{AsFd, FromRawFd, RawFd};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::io::{self, Read, Write};
+use std::ops::Range;
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use redoubt_layout::VirtioKind;
 use redoubt_layout::map::{MAILBOX, Slot, UARTS};
-use redoubt_protocol::disk::RemoteDisk;
+use redoubt_protocol::transfer::Shape;
 
 use crate::boot::{self, Loaded};
 use crate::bus::Bus;
 use crate::console::ConsoleOutput;
+use crate::control::{self, import};
 use crate::ending::Ending;
-use crate::kvm::Vm;
+use crate::ends::{self, Ends};
+use crate::kvm::{Cpus, Vm};
 use crate::mailbox::Mailbox;
 use crate::memory::Memory;
 use crate::options::Options;
-use crate::tap;
 use crate::uart::Uart;
-use crate::virtio::block::Block;
+use crate::virtio::Transport;
 use crate::virtio::console::Console;
-use crate::virtio::net::Network;
-use crate::virtio::vsock::Vsock;
-use crate::virtio::{Device, Transport};
 
 /// Runs the guest that `options` describes. Its threads go on until the process exits.
 pub fn run(options: &Options) -> Result<Ending> {
     let (endings, first_ending) = mpsc::channel();
     let console = ConsoleOutput::new(File::from(io::stdout().as_fd().try_clone_to_owned()?));
-    let Loaded { vm, vcpus, memory, virtio } = boot::load(options)?;
-    let mut machine = Machine { vm, memory, bus: Bus::default(), endings };
-    for &(kind, slot) in &virtio {
-        let device = open_device(kind, options, &console)?;
-        machine.add_virtio(kind, slot, device, options.realm.is_some())?;
-    }
-    if options.plan.is_some() {
-        machine.bus.add(MAILBOX, Arc::new(Mailbox::new(memory, machine.endings.clone())));
-    }
-
-    let console_uart = machine.add_uart(UARTS[0], console.clone())?;
-    if !virtio.iter().any(|&(kind, _)| kind == VirtioKind::Console) {
-        feed(console_uart.clone(), io::stdin())?;
-    }
-    match &options.serial {
-        Some(path) => {
-            let socket = UnixStream::connect(path)
-                .with_context(|| format!("cannot connect to {}", path.display()))?;
-            feed(machine.add_uart(UARTS[1], socket.try_clone()?)?, socket)?;
+    let assemble = |loaded, ends| Machine::assemble(loaded, ends, options, &console, &endings);
+    let (machine, listener) = match options.import {
+        Some(descriptor) => {
+            let peer = ends::inherit(descriptor).context("cannot reach the realm's stream")?;
+            let mut ends = Ends::open(options)?;
+            let listener = ends.control.take();
+            let build = |arrival: &_| assemble(boot::await_realm(arrival, options)?, ends);
+            (import::arrive(peer, build)?, listener)
         }
-        None => drop(machine.add_uart(UARTS[1], io::sink())?),
+        None => {
+            let loaded = boot::load(options)?;
+            let mut ends = Ends::open(options)?;
+            let listener = ends.control.take();
+            let machine = assemble(loaded, ends)?;
+            machine.resume();
+            (machine, listener)
+        }
+    };
+    let machine = Arc::new(machine);
+    if let Some(listener) = listener {
+        let machine = machine.clone();
+        spawn("control".into(), &endings, move || control::serve(&listener, machine))?;
     }
 
-    let bus = Arc::new(machine.bus);
-    for (index, vcpu) in vcpus.into_iter().enumerate() {
-        let bus = bus.clone();
-        spawn(format!("vcpu{index}"), &machine.endings, move || vcpu.run(&bus))?;
-    }
     let ending = first_ending.recv()?;
-    console_uart.flush();
+    machine.uarts[0].flush();
     Ok(match (ending, console.panic()) {
         (Ending::Reset, Some(reason)) => Ending::Panicked(reason),
         (ending, _) => ending,
     })
 }
 
-struct Machine {
-    vm: Vm,
-    memory: Memory,
-    bus: Bus,
-    endings: Sender<Ending>,
+/// A guest with its devices and its threads.
+pub(crate) struct Machine {
+    pub vm: Vm,
+    pub memory: Memory,
+    pub ram: Range<u64>,
+    /// `None` for an ordinary VM.
+    pub shape: Option<Shape>,
+    pub uarts: [Arc<Uart>; 2],
+    pub virtio: Vec<Arc<Transport>>,
+    pub endings: Sender<Ending>,
+    cpus: Cpus,
 }
 
 impl Machine {
-    fn add_virtio(
-        &mut self,
-        kind: VirtioKind,
-        slot: Slot,
-        device: Box<dyn Device>,
-        is_realm: bool,
-    ) -> Result<()> {
-        let transport =
-            Arc::new(Transport::new(device, self.memory, self.vm.interrupt(slot)?, is_realm)?);
-        self.vm.add_shortcuts(slot, &transport)?;
-        self.bus.add(slot, transport.clone());
-        spawn(format!("{kind:?}"), &self.endings, move || {
-            let Err(error) = transport.run();
-            Err(error).with_context(|| format!("the device {kind:?} failed"))
-        })
-    }
-
-    fn add_uart(
-        &mut self,
-        slot: Slot,
-        output: impl io::Write + Send + 'static,
-    ) -> Result<Arc<Uart>> {
-        let uart = Arc::new(Uart::new(self.vm.interrupt(slot)?, output));
-        self.bus.add(slot, uart.clone());
-        Ok(uart)
-    }
-}
-
-fn open_device(
-    kind: VirtioKind,
-    options: &Options,
-    console: &ConsoleOutput,
-) -> Result<Box<dyn Device>> {
-    Ok(match kind {
-        VirtioKind::Console => {
+    /// Its vCPUs wait for [`Self::resume`].
+    fn assemble(
+        Loaded { vm, vcpus, memory, ram, shape, virtio: slots }: Loaded,
+        Ends { virtio: mut devices, serial, .. }: Ends,
+        options: &Options,
+        console: &ConsoleOutput,
+        endings: &Sender<Ending>,
+    ) -> Result<Self> {
+        let mut bus = Bus::default();
+        let console_uart = add_uart(&vm, &mut bus, UARTS[0], console.clone())?;
+        if slots.iter().any(|&(kind, _)| kind == VirtioKind::Console) {
             let input = io::stdin().as_fd().try_clone_to_owned()?;
-            Box::new(Console::new(input.into(), console.clone()))
+            devices.insert(0, Box::new(Console::new(input.into(), console.clone())));
+        } else {
+            feed(console_uart.clone(), io::stdin())?;
         }
-        VirtioKind::Vsock => {
-            let path = options.vsock.as_ref().context("no socket for vsock")?;
-            let listener = UnixListener::bind(path)
-                .with_context(|| format!("cannot listen on {}", path.display()))?;
-            Box::new(Vsock::new(listener)?)
+        let second_uart = match serial {
+            Some(socket) => {
+                let uart = add_uart(&vm, &mut bus, UARTS[1], socket.try_clone()?)?;
+                feed(uart.clone(), socket)?;
+                uart
+            }
+            None => add_uart(&vm, &mut bus, UARTS[1], io::sink())?,
+        };
+
+        let mut virtio = Vec::new();
+        for ((kind, slot), device) in slots.into_iter().zip(devices) {
+            let transport = Transport::new(device, memory, vm.interrupt(slot)?, shape.is_some())?;
+            let transport = Arc::new(transport);
+            vm.add_shortcuts(slot, &transport)?;
+            bus.add(slot, transport.clone());
+            virtio.push(transport.clone());
+            spawn(format!("{kind:?}"), endings, move || {
+                let Err(error) = transport.run();
+                Err(error).with_context(|| format!("the device {kind:?} failed"))
+            })?;
         }
-        VirtioKind::Network => {
-            let name = options.tap.as_ref().context("no tap for the network")?;
-            Box::new(Network::new(
-                tap::open(name).with_context(|| format!("cannot open the tap {name}"))?,
-            ))
+        if options.plan.is_some() {
+            bus.add(MAILBOX, Arc::new(Mailbox::new(memory, endings.clone())));
         }
-        VirtioKind::Disk(index) => {
-            let disk = connect_disk(options.disks[index]);
-            Box::new(Block::new(disk.with_context(|| format!("cannot reach disk {}", index + 1))?))
-        }
-    })
+
+        let cpus = Cpus::start(vcpus, bus, endings)?;
+        let (uarts, endings) = ([console_uart, second_uart], endings.clone());
+        Ok(Self { vm, memory, ram, shape, uarts, virtio, endings, cpus })
+    }
+
+    pub fn cpus(&self) -> usize {
+        self.cpus.count()
+    }
+
+    /// On success nothing changes the guest's memory or raises an interrupt until [`Self::resume`].
+    pub fn pause(&self) -> Result<()> {
+        self.cpus.pause()?;
+        self.virtio.iter().for_each(|transport| transport.pause());
+        self.uarts.iter().for_each(|uart| uart.pause());
+        Ok(())
+    }
+
+    pub fn resume(&self) {
+        self.uarts.iter().for_each(|uart| uart.resume());
+        self.virtio.iter().for_each(|transport| transport.resume());
+        self.cpus.resume();
+    }
 }
 
-/// Works on a copy of the descriptor, since the command line is no proof of owning it.
-fn connect_disk(descriptor: RawFd) -> Result<RemoteDisk<UnixStream>> {
-    // SAFETY: this call takes no pointer, and fails for a descriptor that is not open.
-    let copy = unsafe { libc::fcntl(descriptor, libc::F_DUPFD_CLOEXEC, 0) };
-    ensure!(copy >= 0, io::Error::last_os_error());
-    // SAFETY: the copy is open, and nothing else owns it.
-    let socket = unsafe { UnixStream::from_raw_fd(copy) };
-    // This also refuses anything but a Unix socket.
-    socket.peer_addr()?;
-    Ok(RemoteDisk::connect(socket)?)
+fn add_uart(
+    vm: &Vm,
+    bus: &mut Bus,
+    slot: Slot,
+    output: impl Write + Send + 'static,
+) -> Result<Arc<Uart>> {
+    let uart = Arc::new(Uart::new(vm.interrupt(slot)?, output));
+    bus.add(slot, uart.clone());
+    Ok(uart)
 }
 
 fn feed(uart: Arc<Uart>, input: impl Read + Send + 'static) -> Result<()> {
@@ -152,13 +159,12 @@ fn feed(uart: Arc<Uart>, input: impl Read + Send + 'static) -> Result<()> {
 }
 
 /// Starts a thread whose result ends the VMM.
-fn spawn(
+pub(crate) fn spawn(
     name: String,
     endings: &Sender<Ending>,
     work: impl FnOnce() -> Result<Ending> + Send + 'static,
-) -> Result<()> {
+) -> Result<JoinHandle<()>> {
     let endings = endings.clone();
     let report = move || drop(endings.send(work().unwrap_or_else(Ending::Failed)));
-    thread::Builder::new().name(name).spawn(report).context("cannot start a thread")?;
-    Ok(())
+    thread::Builder::new().name(name).spawn(report).context("cannot start a thread")
 }

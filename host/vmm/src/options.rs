@@ -10,8 +10,10 @@ use redoubt_layout::{CpuFeatures, Devices, HashAlgorithm, Realm};
 /// What the command line asks for.
 #[derive(Debug, Default)]
 pub struct Options {
-    /// A sealed realm's stored plan, which stands for the next five.
+    /// A sealed realm's stored plan, which stands for its files and CPUs.
     pub plan: Option<PathBuf>,
+    /// An inherited socket on which a realm arrives, in place of a plan.
+    pub import: Option<RawFd>,
     /// The kernel's file.
     pub kernel: PathBuf,
     /// The initrd's file.
@@ -38,6 +40,8 @@ pub struct Options {
     pub vsock: Option<PathBuf>,
     /// Where to connect the second UART.
     pub serial: Option<PathBuf>,
+    /// Where to listen for requests to export the realm.
+    pub control: Option<PathBuf>,
 }
 
 impl Options {
@@ -52,6 +56,9 @@ impl Options {
         while let Some(argument) = parser.next()? {
             match argument {
                 Long("plan") => options.plan = Some(parser.value()?.into()),
+                Long("import-fd") => {
+                    options.import = Some(options.own_descriptor(parser.value()?.parse()?)?);
+                }
                 Long("kernel") => kernel = Some(parser.value()?.into()),
                 Long("initrd") => options.initrd = Some(parser.value()?.into()),
                 Long("append") => options.append = parser.value()?.string()?,
@@ -66,19 +73,30 @@ impl Options {
                     personalization = Some(parser.value()?.parse_with(parse_personalization)?);
                 }
                 Long("virtio-console") => options.virtio_console = true,
-                Long("disk-fd") => options.add_disk(parser.value()?.parse()?)?,
+                Long("disk-fd") => {
+                    let disk = options.own_descriptor(parser.value()?.parse()?)?;
+                    options.disks.push(disk);
+                }
                 Long("tap") => options.tap = Some(parser.value()?.string()?),
                 Long("vsock") => options.vsock = Some(parser.value()?.into()),
                 Long("serial") => options.serial = Some(parser.value()?.into()),
+                Long("control") => options.control = Some(parser.value()?.into()),
                 _ => return Err(argument.unexpected()),
             }
         }
-        if options.plan.is_some() {
+        if options.import.is_some() && (options.plan.is_some() || personalization.is_some()) {
+            return Err("--import-fd takes the realm from its stream".into());
+        }
+        options.movable |= options.import.is_some();
+        if options.plan.is_some() || options.import.is_some() {
             let has_files =
                 kernel.is_some() || options.initrd.is_some() || !options.append.is_empty();
             let has_cpus = cpus.is_some() || options.features != CpuFeatures::default();
             if has_files || has_cpus || hash.is_some() || options.virtio_console {
-                return Err("--plan fixes the guest's files, CPUs, hash and console".into());
+                let option = if options.plan.is_some() { "--plan" } else { "--import-fd" };
+                return Err(
+                    format!("{option} fixes the guest's files, CPUs, hash and console").into()
+                );
             }
             (kernel, cpus, is_realm) = (Some(PathBuf::new()), Some(0), true);
         }
@@ -107,12 +125,12 @@ impl Options {
         }
     }
 
-    fn add_disk(&mut self, descriptor: RawFd) -> Result<(), String> {
-        if descriptor <= libc::STDERR_FILENO || self.disks.contains(&descriptor) {
-            return Err(format!("--disk-fd {descriptor} is not a descriptor of its own"));
+    fn own_descriptor(&self, descriptor: RawFd) -> Result<RawFd, String> {
+        let is_taken = self.disks.contains(&descriptor) || self.import == Some(descriptor);
+        if descriptor <= libc::STDERR_FILENO || is_taken {
+            return Err(format!("{descriptor} is not a descriptor of its own"));
         }
-        self.disks.push(descriptor);
-        Ok(())
+        Ok(descriptor)
     }
 }
 

@@ -3,7 +3,9 @@
 use std::io::{self, Read, Write};
 use std::sync::{Condvar, Mutex};
 
-use vm_superio::serial::NoEvents;
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+use vm_superio::serial::{NoEvents, SerialState};
 use vm_superio::{Serial, Trigger};
 use vmm_sys_util::eventfd::EventFd;
 
@@ -44,13 +46,38 @@ struct Port {
     /// The guest's interrupt handler has not finished with the last input. More input now could
     /// outlast the handler's quota, and `Serial` raises no second interrupt for the rest.
     handling_input: bool,
+    is_paused: bool,
+}
+
+/// A paused port, as a stream carries it.
+#[derive(Serialize, Deserialize)]
+pub struct Saved {
+    /// The registers, and the input that the guest has not read.
+    #[serde(with = "ChipFields")]
+    pub chip: SerialState,
+    handling_input: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "SerialState")]
+struct ChipFields {
+    baud_divisor_low: u8,
+    baud_divisor_high: u8,
+    interrupt_enable: u8,
+    interrupt_identification: u8,
+    line_control: u8,
+    line_status: u8,
+    modem_control: u8,
+    modem_status: u8,
+    scratch: u8,
+    in_buffer: Vec<u8>,
 }
 
 impl Uart {
     /// Makes a port that signals `interrupt` and writes to `output`.
     pub fn new(interrupt: EventFd, output: impl Write + Send + 'static) -> Self {
         let chip = Serial::new(Edge(interrupt), Vec::new());
-        let port = Port { chip, output: Box::new(output), handling_input: false };
+        let port = Port { chip, output: Box::new(output), handling_input: false, is_paused: false };
         Self { port: Mutex::new(port), input_wanted: Condvar::new() }
     }
 
@@ -69,6 +96,35 @@ impl Uart {
     /// Passes on any output that is still held.
     pub fn flush(&self) {
         lock(&self.port).flush();
+    }
+
+    /// Takes no more input until [`Self::resume`].
+    pub fn pause(&self) {
+        let mut port = lock(&self.port);
+        port.is_paused = true;
+        port.flush();
+    }
+
+    /// Undoes [`Self::pause`].
+    pub fn resume(&self) {
+        lock(&self.port).is_paused = false;
+        self.input_wanted.notify_one();
+    }
+
+    /// The state of a paused port.
+    pub fn save(&self) -> Saved {
+        let port = lock(&self.port);
+        Saved { chip: port.chip.state(), handling_input: port.handling_input }
+    }
+
+    /// Makes this a paused copy of another port.
+    pub fn restore(&self, saved: Saved) -> Result<()> {
+        let mut port = lock(&self.port);
+        let interrupt = Edge(port.chip.interrupt_evt().0.try_clone()?);
+        let chip = Serial::from_state(&saved.chip, interrupt, NoEvents, Vec::new());
+        port.chip = chip.ok().context("it holds more input than fits")?;
+        (port.handling_input, port.is_paused) = (saved.handling_input, true);
+        Ok(())
     }
 
     /// A driver sends a burst by polling `LINE_STATUS` and writing `DATA`. Anything else ends it.
@@ -109,6 +165,7 @@ impl Port {
     fn wants_input(&self) -> bool {
         let state = self.chip.state();
         !self.handling_input
+            && !self.is_paused
             && state.in_buffer.is_empty()
             && state.interrupt_enable & RECEIVE_INTERRUPT_ENABLED != 0
             && state.modem_control & (REQUEST_TO_SEND | LOOPBACK) == REQUEST_TO_SEND

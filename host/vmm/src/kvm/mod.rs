@@ -1,9 +1,11 @@
 //! Building the guest in KVM, from its boot plan.
 
+mod cpus;
 mod features;
 mod gic;
 mod promote;
 mod realm;
+pub mod transfer;
 mod vcpu;
 
 use anyhow::{Context, Result};
@@ -11,16 +13,22 @@ use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::{IoEventAddress, Kvm, NoDatamatch, VmFd};
 use redoubt_layout::BootPlan;
 use redoubt_layout::map::{IPA_BITS, Slot};
+use redoubt_protocol::transfer::import::Arrival;
 use vm_memory::{Bytes, GuestAddress, GuestMemoryBackend};
 use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
+pub use self::cpus::Cpus;
+use self::gic::Gic;
 pub use self::vcpu::Vcpu;
 use crate::memory::Memory;
 use crate::virtio::Transport;
 
 const NO_MEMORY: &str = "the host has no memory left for the guest";
 
-pub struct Vm(VmFd);
+pub struct Vm {
+    fd: VmFd,
+    pub gic: Gic,
+}
 
 /// Where the content of a realm's segments comes from.
 #[derive(Clone, Copy)]
@@ -36,32 +44,51 @@ impl Vm {
         Self::build_from(Source::Plan, plan, memory)
     }
 
+    /// Makes an empty realm, into which the monitor has begun to import.
+    pub fn await_realm(
+        arrival: &Arrival,
+        plan: &BootPlan,
+        memory: Memory,
+    ) -> Result<(Self, Vec<Vcpu>)> {
+        let (vm, vcpus) = Self::create(plan, memory)?;
+        vm.begin_import(arrival)?;
+        Ok((vm, vcpus))
+    }
+
     fn build_from(source: Source, plan: &BootPlan, memory: Memory) -> Result<(Self, Vec<Vcpu>)> {
+        let (vm, vcpus) = Self::create(plan, memory)?;
+        if plan.realm.is_some() {
+            realm::fill(&vm.fd, plan, source)?;
+        } else {
+            for segment in &plan.segments {
+                memory.write_slice(&segment.bytes, GuestAddress(segment.address))?;
+            }
+        }
+        Ok((vm, vcpus))
+    }
+
+    /// Makes all of a guest but the content of its memory.
+    fn create(plan: &BootPlan, memory: Memory) -> Result<(Self, Vec<Vcpu>)> {
         let kvm = Kvm::new().context("cannot open /dev/kvm")?;
         let kind = if plan.realm.is_some() { realm::vm_type(&kvm)? } else { 0 };
         let vm =
             kvm.create_vm_with_type(kind | u64::from(IPA_BITS)).context("cannot create a VM")?;
         add_ram(&vm, plan, memory).context("cannot give the guest its memory")?;
         let vcpus = Vcpu::create_all(&vm, plan).context("cannot create the guest's CPUs")?;
-        gic::create(&vm).context("cannot create the guest's interrupt controller")?;
+        let gic = Gic::create(&vm).context("cannot create the guest's interrupt controller")?;
         if plan.features.pmu {
             vcpus.iter().try_for_each(Vcpu::start_pmu).context("cannot give the guest a PMU")?;
         }
-        match &plan.realm {
-            Some(parameters) => realm::build(&vm, parameters, plan, source)?,
-            None => {
-                for segment in &plan.segments {
-                    memory.write_slice(&segment.bytes, GuestAddress(segment.address))?;
-                }
-            }
+        if let Some(parameters) = &plan.realm {
+            realm::create(&vm, parameters).context("cannot create the realm")?;
         }
-        Ok((Self(vm), vcpus))
+        Ok((Self { fd: vm, gic }, vcpus))
     }
 
     /// Each write to the result is an edge on the slot's interrupt.
     pub fn interrupt(&self, slot: Slot) -> Result<EventFd> {
         let line = EventFd::new(EFD_NONBLOCK)?;
-        self.0.register_irqfd(&line, slot.spi).context("cannot connect a device's interrupt")?;
+        self.fd.register_irqfd(&line, slot.spi).context("cannot connect a device's interrupt")?;
         Ok(line)
     }
 
@@ -69,8 +96,8 @@ impl Vm {
         for shortcut in transport.shortcuts() {
             let address = IoEventAddress::Mmio(slot.address + shortcut.offset);
             match shortcut.value {
-                Some(value) => self.0.register_ioevent(shortcut.event, &address, value),
-                None => self.0.register_ioevent(shortcut.event, &address, NoDatamatch),
+                Some(value) => self.fd.register_ioevent(shortcut.event, &address, value),
+                None => self.fd.register_ioevent(shortcut.event, &address, NoDatamatch),
             }
             .context("cannot connect a device's notifications")?;
         }

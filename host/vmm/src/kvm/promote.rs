@@ -29,7 +29,7 @@ impl Vm {
 /// The VM is closed on return, so it cannot change its memory during the move.
 fn run_until_it_asks(plan: &BootPlan, memory: Memory) -> Result<()> {
     let (vm, mut vcpus) = Vm::build(plan, memory)?;
-    forward_hypercall(&vm.0, PROMOTE).context("cannot take hypercalls from KVM")?;
+    forward_hypercall(&vm.fd, PROMOTE).context("cannot take hypercalls from KVM")?;
     vcpus[0].run_until_hypercall()
 }
 

@@ -58,9 +58,8 @@ pub fn vm_type(kvm: &Kvm) -> Result<u64> {
     Ok(KVM_VM_TYPE_ARM_REALM)
 }
 
-/// Creates, loads and activates the realm. These steps, in this order, make its measurement.
-pub fn build(vm: &VmFd, realm: &Realm, plan: &BootPlan, source: Source) -> Result<()> {
-    create(vm, realm).map_err(explain_refusal).context("cannot create the realm")?;
+/// Loads and activates a new realm. These steps, in this order, complete its measurement.
+pub fn fill(vm: &VmFd, plan: &BootPlan, source: Source) -> Result<()> {
     init_ram(vm, plan).context("cannot give the realm its memory")?;
     for segment in &plan.segments {
         let flags = if plan.is_measured(segment) { 0 } else { KVM_ARM_REALM_LOAD_UNMEASURED };
@@ -74,7 +73,7 @@ pub fn build(vm: &VmFd, realm: &Realm, plan: &BootPlan, source: Source) -> Resul
     check(unsafe { ioctl(vm, KVM_ARM_REALM_ACTIVATE()) }).context("cannot activate the realm")
 }
 
-fn create(vm: &VmFd, realm: &Realm) -> io::Result<()> {
+pub fn create(vm: &VmFd, realm: &Realm) -> Result<()> {
     let request = Create {
         flags: 0,
         hash_algo: realm.hash as u8,
@@ -84,7 +83,7 @@ fn create(vm: &VmFd, realm: &Realm) -> io::Result<()> {
         personalization: realm.personalization,
     };
     // SAFETY: the request has this ioctl's type, and the kernel only reads it.
-    check(unsafe { ioctl_with_ref(vm, KVM_ARM_REALM_CREATE(), &request) })
+    check(unsafe { ioctl_with_ref(vm, KVM_ARM_REALM_CREATE(), &request) }).map_err(explain_refusal)
 }
 
 fn explain_refusal(error: io::Error) -> anyhow::Error {

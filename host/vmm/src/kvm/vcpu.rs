@@ -10,6 +10,7 @@ use redoubt_layout::BootPlan;
 use super::{NO_MEMORY, features};
 use crate::bus::Bus;
 use crate::ending::Ending;
+use crate::gate::Gate;
 
 pub struct Vcpu(VcpuFd);
 
@@ -66,9 +67,13 @@ impl Vcpu {
         }
     }
 
-    /// Runs until the whole guest ends.
-    pub fn run(mut self, bus: &Bus) -> Result<Ending> {
+    /// Runs whenever `gate` is open, until the whole guest ends.
+    pub fn run(mut self, bus: &Bus, gate: &Gate) -> Result<Ending> {
+        gate.pass();
         loop {
+            // KVM then only completes the last access to a device.
+            let is_pausing = !gate.is_open();
+            self.0.set_kvm_immediate_exit(is_pausing.into());
             match self.0.run() {
                 Ok(VcpuExit::MmioRead(address, data)) => bus.read(address, data),
                 Ok(VcpuExit::MmioWrite(address, data)) => bus.write(address, data),
@@ -81,6 +86,7 @@ impl Vcpu {
                 }
                 Ok(exit) => bail!("the guest stopped for an unexpected reason: {exit:?}"),
                 Err(error) => match error.errno() {
+                    libc::EINTR if is_pausing => gate.pass(),
                     libc::EINTR | libc::EAGAIN => {}
                     libc::ENOMEM => bail!(NO_MEMORY),
                     libc::ENOSYS => {

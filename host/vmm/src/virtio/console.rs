@@ -5,6 +5,7 @@ use std::io::{self, Read};
 
 use virtio_bindings::virtio_ids::VIRTIO_ID_CONSOLE;
 
+use super::saved::Held;
 use super::{Description, Device, DriverError, Queue};
 use crate::console::ConsoleOutput;
 use crate::poll::{Ready, Watch};
@@ -14,6 +15,9 @@ const TRANSMIT: usize = 1;
 
 /// The most bytes that one request may print. Linux sends at most 32 KiB.
 const MAX_OUTPUT: usize = 1 << 20;
+
+/// The most input that waits here.
+const MAX_HELD: usize = 4096;
 
 /// `hvc0`.
 pub struct Console {
@@ -34,7 +38,7 @@ impl Console {
         let Some(input) = self.input.as_mut().filter(|input| ready.has_input(*input)) else {
             return;
         };
-        let mut chunk = [0; 4096];
+        let mut chunk = [0; MAX_HELD];
         match input.read(&mut chunk) {
             Ok(length @ 1..) => self.held.extend(&chunk[..length]),
             _ => self.input = None,
@@ -75,5 +79,15 @@ impl Device for Console {
 
     fn watches(&self) -> Vec<Watch> {
         self.input.iter().filter(|_| self.held.is_empty()).map(Watch::input).collect()
+    }
+
+    fn save(&self) -> Held {
+        Held::Console(self.held.clone())
+    }
+
+    fn restore(&mut self, held: Held) -> bool {
+        let Held::Console(input) = held else { return false };
+        self.held = input;
+        self.held.len() <= MAX_HELD
     }
 }

@@ -27,6 +27,11 @@ impl Interrupt {
         let _ = self.line.write(1);
     }
 
+    /// Sets the register without an edge: the interrupt controller has its own state.
+    pub fn restore(&self, status: u32) {
+        *self.current() = status;
+    }
+
     pub fn status(&self) -> u32 {
         *self.current()
     }

@@ -4,6 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Mutex;
 
+use anyhow::{Context, ensure};
 use virtio_bindings::virtio_config::*;
 use virtio_bindings::virtio_mmio::*;
 use virtio_bindings::virtio_ring::VIRTIO_RING_F_EVENT_IDX;
@@ -12,6 +13,7 @@ use vmm_sys_util::eventfd::{EFD_NONBLOCK, EventFd};
 
 use super::interrupt::Interrupt;
 use super::queue::Round;
+use super::saved::{Driver, Ring, Saved};
 use super::{Description, Device, DriverError, Queue};
 use crate::bus::Registers;
 use crate::lock;
@@ -35,16 +37,7 @@ struct State {
     device: Box<dyn Device>,
     queues: Vec<Queue>,
     driver: Driver,
-}
-
-/// What the driver has written since the last reset, outside the queues.
-#[derive(Default)]
-struct Driver {
-    status: u32,
-    features: u64,
-    device_features_word: u32,
-    driver_features_word: u32,
-    selected_queue: u32,
+    is_paused: bool,
 }
 
 /// A write to a register that KVM can turn into a signal, without an exit to the VMM.
@@ -73,7 +66,12 @@ impl Transport {
             description,
             interrupt: Interrupt::new(interrupt)?,
             wake: EventFd::new(EFD_NONBLOCK)?,
-            state: Mutex::new(State { device, queues, driver: Driver::default() }),
+            state: Mutex::new(State {
+                device,
+                queues,
+                driver: Driver::default(),
+                is_paused: false,
+            }),
         })
     }
 
@@ -108,13 +106,63 @@ impl Transport {
         }
     }
 
+    /// Waits for the requests in hand, and takes no more until [`Self::resume`].
+    pub fn pause(&self) {
+        lock(&self.state).is_paused = true;
+    }
+
+    /// Undoes [`Self::pause`], and looks at every queue.
+    pub fn resume(&self) {
+        lock(&self.state).is_paused = false;
+        self.wake();
+    }
+
+    /// The state of a paused device.
+    pub fn save(&self) -> Saved {
+        let state = lock(&self.state);
+        Saved {
+            id: self.description.id,
+            config: self.description.config.clone(),
+            driver: state.driver.clone(),
+            interrupt: self.interrupt.status(),
+            rings: state.queues.iter().map(|queue| Ring(queue.ring.state())).collect(),
+            held: state.device.save(),
+        }
+    }
+
+    /// Makes this a paused copy of another device, if a driver could have brought it there.
+    pub fn restore(&self, saved: Saved) -> anyhow::Result<()> {
+        let Description { id, features, queue_sizes, config, .. } = &self.description;
+        let sizes = saved.rings.iter().map(|ring| &ring.0.max_size);
+        ensure!(saved.id == *id && sizes.eq(*queue_sizes), "the stream has another kind there");
+        ensure!(saved.config == *config, "it has changed, as a disk does with its size");
+        let is_agreed = saved.driver.status & VIRTIO_CONFIG_S_FEATURES_OK != 0;
+        let lacking = saved.driver.features & !features;
+        ensure!(!is_agreed || lacking == 0, "it lacks the features {lacking:#x}");
+
+        let mut state = lock(&self.state);
+        state.is_paused = true;
+        for (queue, Ring(ring)) in state.queues.iter_mut().zip(saved.rings) {
+            queue.ring =
+                ring.try_into().ok().context("a queue's size or address is not allowed")?;
+        }
+        ensure!(state.device.restore(saved.held), "it cannot hold what the stream says");
+        let accepted = saved.driver.features;
+        state.driver = saved.driver;
+        if state.is_live() {
+            state.device.start(accepted);
+        }
+        self.interrupt.restore(saved.interrupt);
+        Ok(())
+    }
+
     fn wake(&self) {
         // This fails only if the counter is full, and then the thread wakes anyway.
         let _ = self.wake.write(1);
     }
 
     fn serve(&self, state: &mut State, ready: &Ready) {
-        if !state.is_live() {
+        if !state.is_live() || state.is_paused {
             return;
         }
         match state.serve_round(ready) {
@@ -210,7 +258,7 @@ impl State {
     }
 
     fn watches(&self) -> Vec<Watch> {
-        if self.is_live() { self.device.watches() } else { Vec::new() }
+        if self.is_live() && !self.is_paused { self.device.watches() } else { Vec::new() }
     }
 
     fn serve_round(&mut self, ready: &Ready) -> Result<Round, DriverError> {

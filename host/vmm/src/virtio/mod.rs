@@ -9,11 +9,13 @@ mod interrupt;
 mod mmio;
 pub mod net;
 mod queue;
+pub mod saved;
 pub mod vsock;
 
 pub use mmio::Transport;
 pub use queue::Queue;
 
+use self::saved::Held;
 use crate::poll::{Ready, Watch};
 
 /// The driver broke the protocol, for example with an address outside RAM or too short a buffer.
@@ -72,4 +74,14 @@ pub trait Device: Send {
 
     /// The driver has reset the device or broken it: forget what it was doing.
     fn stop(&mut self) {}
+
+    /// What another VMM's device needs to take over from this one.
+    fn save(&self) -> Held {
+        Held::Nothing
+    }
+
+    /// Takes over, before [`Device::start`]. Returns false if no such device could have saved that.
+    fn restore(&mut self, held: Held) -> bool {
+        matches!(held, Held::Nothing)
+    }
 }

@@ -13,6 +13,7 @@ use virtio_bindings::virtio_ids::VIRTIO_ID_VSOCK;
 use self::caller::{Caller, Greeting};
 use self::connection::Connection;
 use self::packet::{GUEST_CID, HEADER_SIZE, Header, Operation, Ports};
+use super::saved::Held;
 use super::{Description, Device, DriverError, Queue};
 use crate::poll::{Ready, Watch};
 
@@ -163,5 +164,23 @@ impl Device for Vsock {
     fn stop(&mut self) {
         self.connections.clear();
         self.refusals.clear();
+    }
+
+    fn save(&self) -> Held {
+        let open = self.connections.iter().map(|connection| &connection.ports);
+        let owed = open.chain(&self.refusals).take(MAX_REFUSALS);
+        let connections = owed.map(|ports| (ports.host, ports.guest)).collect();
+        Held::Vsock { connections, last_port: self.last_port }
+    }
+
+    fn restore(&mut self, held: Held) -> bool {
+        let Held::Vsock { connections, last_port } = held else { return false };
+        if connections.len() > MAX_REFUSALS || last_port == HOST_PORTS.end {
+            return false;
+        }
+        self.refusals =
+            connections.into_iter().map(|(host, guest)| Ports { host, guest }).collect();
+        self.last_port = last_port;
+        true
     }
 }
