@@ -68,6 +68,9 @@ impl Vmm {
             bequeath(&mut command, "--disk-fd", disk);
         }
         let control = launch.realm.then(|| folder.path("control"));
+        if let Some(path) = &control {
+            command.arg("--control").arg(path);
+        }
         let import = Mutex::new(None);
         if launch.arriving {
             let (ours, theirs) = UnixStream::pair()?;

@@ -65,12 +65,12 @@ impl<S: Read + Write> Export<S> {
         receive_reply(&mut self.0)
     }
 
-    /// Repeats the answer to a [`Self::hand_over`] whose connection was lost. A VMM that has not
-    /// handed its realm over refuses, once that realm runs again.
-    pub fn closing_again(mut control: S) -> io::Result<(Self, Closing)> {
+    /// Repeats the answer to a [`Self::hand_over`] whose connection was lost, with the header of
+    /// its stream. A VMM that has not handed its realm over refuses, once that realm runs again.
+    pub fn closing_again(mut control: S) -> io::Result<(Self, Header, Closing)> {
         send_first(&mut control, &Request::ClosingAgain)?;
-        let closing = receive_reply(&mut control)?;
-        Ok((Self(control), closing))
+        let (header, closing) = receive_reply(&mut control)?;
+        Ok((Self(control), header, closing))
     }
 
     /// Says that the [`Closing`] is safe, which ends the VMM. A dump needs no such word.

@@ -18,8 +18,8 @@ use crate::shared::Copier;
 
 pub struct Exporter {
     machine: Arc<Machine>,
-    /// Each export holds the lock, and leaves its closing here if the realm has gone with it.
-    handed_over: Mutex<Option<Closing>>,
+    /// Each export holds the lock, and leaves its two ends here if the realm has gone with it.
+    handed_over: Mutex<Option<(Header, Closing)>>,
 }
 
 impl Exporter {
@@ -42,9 +42,10 @@ impl Exporter {
                 reply(peer, closing)
             }
             Ok(Some(closing)) => {
-                *handed_over = Some(closing);
+                *handed_over = Some((header, closing.clone()));
                 drop(handed_over);
-                self.repeat_closing(peer)
+                reply(peer, closing)?;
+                self.await_release(peer)
             }
             given_up => {
                 let aborted = machine.vm.abort_export();
@@ -54,10 +55,14 @@ impl Exporter {
         }
     }
 
-    /// The VMM outlives the hand-over until the launcher says that the closing is safe.
     pub fn repeat_closing(&self, peer: &mut UnixStream) -> Result<()> {
-        let closing = lock(&self.handed_over).clone();
-        reply(peer, closing.context("the realm has not been handed over")?)?;
+        let ends = lock(&self.handed_over).clone();
+        reply(peer, ends.context("the realm has not been handed over")?)?;
+        self.await_release(peer)
+    }
+
+    /// The VMM outlives the hand-over until the launcher says that the closing is safe.
+    fn await_release(&self, peer: &mut UnixStream) -> Result<()> {
         ensure!(receive::<Word>(peer)? == Word::Release, "the realm has been handed over");
         Ok(self.machine.endings.send(Ending::Moved)?)
     }
