@@ -16,6 +16,7 @@
 #define ULTRA_ERROR_NO_ROOT_OF_TRUST       0x11
 #define ULTRA_ASK_TPM                      0x12
 #define ULTRA_ERROR_NO_CONSENT             0x40
+#define ULTRA_ERROR_NOT_AUTHENTIC          0x41
 #define ULTRA_AGAIN                        0x47
 
 /* Host or realm: (X1 function) -> (X1 signature, X2 revision, X3 present) */
@@ -116,5 +117,20 @@
 
 /* Realm: (X1 slot) -> () */
 #define ULTRA_GRANT_END                    0xc7000207
+
+/* Realm: (X1 key) -> () */
+#define ULTRA_DISK_KEY_CREATE              0xc7000208
+
+/* Realm: (X1 key, X2 flags, X3 approval, X4-X7 label) -> () */
+#define ULTRA_DISK_KEY_STORE               0xc7000209
+
+/* Realm: (X1 key, X2 flags, X3 approval, X4-X7 label) -> () */
+#define ULTRA_DISK_KEY_LOAD                0xc700020a
+
+/* Realm: (X1 key, X2 batch, X3 sector, X4 count) -> (X1 done) */
+#define ULTRA_DISK_ENCRYPT                 0xc700020b
+
+/* Realm: (X1 key, X2 batch, X3 sector, X4 count) -> (X1 done) */
+#define ULTRA_DISK_DECRYPT                 0xc700020c
 
 #endif
