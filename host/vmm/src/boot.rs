@@ -94,7 +94,7 @@ fn load_linux(options: &Options) -> Result<Loaded> {
     };
     let plan = BootPlan::with_features(&guest, options.features)?;
     let memory = memory::map(&plan.ram)?;
-    let built = Vm::build(&plan, memory)?;
+    let built = Vm::build(&plan, memory, options.movable)?;
     Ok(Loaded::new(plan, memory, built))
 }
 
@@ -109,8 +109,8 @@ fn load_sealed(path: &Path, options: &Options) -> Result<Loaded> {
     let plan = sealed.boot_plan(options.realm.context("a plan is a realm's")?.personalization);
     let memory = memory::map(&plan.ram)?;
     let built = match sealed.promotes() {
-        true => Vm::promote(&sealed.ordinary_boot_plan(), &plan, memory)?,
-        false => Vm::build(&plan, memory)?,
+        true => Vm::promote(&sealed.ordinary_boot_plan(), &plan, memory, options.movable)?,
+        false => Vm::build(&plan, memory, options.movable)?,
     };
     Ok(Loaded::new(plan, memory, built))
 }

@@ -40,8 +40,8 @@ enum Source {
 
 impl Vm {
     /// Makes a guest whose vCPUs are ready to run.
-    pub fn build(plan: &BootPlan, memory: Memory) -> Result<(Self, Vec<Vcpu>)> {
-        Self::build_from(Source::Plan, plan, memory)
+    pub fn build(plan: &BootPlan, memory: Memory, movable: bool) -> Result<(Self, Vec<Vcpu>)> {
+        Self::build_from(Source::Plan, plan, memory, movable)
     }
 
     /// Makes an empty realm, into which the monitor has begun to import.
@@ -50,13 +50,18 @@ impl Vm {
         plan: &BootPlan,
         memory: Memory,
     ) -> Result<(Self, Vec<Vcpu>)> {
-        let (vm, vcpus) = Self::create(plan, memory)?;
+        let (vm, vcpus) = Self::create(plan, memory, true)?;
         vm.begin_import(arrival)?;
         Ok((vm, vcpus))
     }
 
-    fn build_from(source: Source, plan: &BootPlan, memory: Memory) -> Result<(Self, Vec<Vcpu>)> {
-        let (vm, vcpus) = Self::create(plan, memory)?;
+    fn build_from(
+        source: Source,
+        plan: &BootPlan,
+        memory: Memory,
+        movable: bool,
+    ) -> Result<(Self, Vec<Vcpu>)> {
+        let (vm, vcpus) = Self::create(plan, memory, movable)?;
         if plan.realm.is_some() {
             realm::fill(&vm.fd, plan, source)?;
         } else {
@@ -68,7 +73,7 @@ impl Vm {
     }
 
     /// Makes all of a guest but the content of its memory.
-    fn create(plan: &BootPlan, memory: Memory) -> Result<(Self, Vec<Vcpu>)> {
+    fn create(plan: &BootPlan, memory: Memory, movable: bool) -> Result<(Self, Vec<Vcpu>)> {
         let kvm = Kvm::new().context("cannot open /dev/kvm")?;
         let kind = if plan.realm.is_some() { realm::vm_type(&kvm)? } else { 0 };
         let vm =
@@ -80,7 +85,7 @@ impl Vm {
             vcpus.iter().try_for_each(Vcpu::start_pmu).context("cannot give the guest a PMU")?;
         }
         if let Some(parameters) = &plan.realm {
-            realm::create(&vm, parameters).context("cannot create the realm")?;
+            realm::create(&vm, parameters, movable).context("cannot create the realm")?;
         }
         Ok((Self { fd: vm, gic }, vcpus))
     }

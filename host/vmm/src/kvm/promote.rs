@@ -17,9 +17,10 @@ impl Vm {
         ordinary: &BootPlan,
         realm: &BootPlan,
         memory: Memory,
+        movable: bool,
     ) -> Result<(Self, Vec<Vcpu>)> {
         run_until_it_asks(ordinary, memory).context("the guest did not become secure")?;
-        let built = Self::build_from(Source::Memory, realm, memory)?;
+        let built = Self::build_from(Source::Memory, realm, memory, movable)?;
         // What is left of the ordinary VM would be the realm's shared view.
         memory::wipe(memory, &realm.ram).context("cannot wipe the ordinary VM's memory")?;
         Ok(built)
@@ -28,7 +29,7 @@ impl Vm {
 
 /// The VM is closed on return, so it cannot change its memory during the move.
 fn run_until_it_asks(plan: &BootPlan, memory: Memory) -> Result<()> {
-    let (vm, mut vcpus) = Vm::build(plan, memory)?;
+    let (vm, mut vcpus) = Vm::build(plan, memory, false)?;
     forward_hypercall(&vm.fd, PROMOTE).context("cannot take hypercalls from KVM")?;
     vcpus[0].run_until_hypercall()
 }

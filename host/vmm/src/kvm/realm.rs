@@ -14,6 +14,7 @@ use super::{NO_MEMORY, Source};
 
 const KVM_CAP_ARM_REALM: u64 = 4096;
 const KVM_VM_TYPE_ARM_REALM: u64 = 1 << 30;
+const KVM_ARM_REALM_CREATE_MOVABLE: u64 = 1 << 0;
 const KVM_ARM_REALM_LOAD_UNMEASURED: u64 = 1 << 0;
 const KVM_ARM_REALM_LOAD_MOVE: u64 = 1 << 1;
 
@@ -73,9 +74,9 @@ pub fn fill(vm: &VmFd, plan: &BootPlan, source: Source) -> Result<()> {
     check(unsafe { ioctl(vm, KVM_ARM_REALM_ACTIVATE()) }).context("cannot activate the realm")
 }
 
-pub fn create(vm: &VmFd, realm: &Realm) -> Result<()> {
+pub fn create(vm: &VmFd, realm: &Realm, movable: bool) -> Result<()> {
     let request = Create {
-        flags: 0,
+        flags: if movable { KVM_ARM_REALM_CREATE_MOVABLE } else { 0 },
         hash_algo: realm.hash as u8,
         num_bps: Realm::BREAKPOINTS,
         num_wps: Realm::WATCHPOINTS,
