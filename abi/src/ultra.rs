@@ -96,6 +96,10 @@ pub mod host {
         TICKET_CANCEL = 0xc700_0224,
         fn ticket_cancel(ticket: u64) -> ();
 
+        /// Gives 1 if the realm has consented, and else 0. Asking is no attempt for its audit log.
+        CONSENT_READ = 0xc700_0225,
+        fn consent_read(rd: Pa) -> (given: u64);
+
         /// Starts a stream of a movable realm, as the
         /// [`ExportParams`](crate::movable::transfer::ExportParams) say, and writes its header to
         /// `dst`.

@@ -52,6 +52,9 @@
 /* Host: (X1 ticket) -> () */
 #define ULTRA_TICKET_CANCEL                0xc7000224
 
+/* Host: (X1 rd) -> (X1 given) */
+#define ULTRA_CONSENT_READ                 0xc7000225
+
 /* Host: (X1 rd, X2 params, X3 dst) -> () */
 #define ULTRA_EXPORT_BEGIN                 0xc7000230
 

@@ -50,6 +50,11 @@ pub struct Movable {
     handle_key: [u8; 32],
 }
 
+/// `CONSENT_READ`.
+pub fn has_consented(cpu: &Cpu, rd: Pa) -> Result<bool, Refusal> {
+    Ok(Guard::<Extended>::lock(cpu, rd, conditions!(rd))?.require_consent().is_ok())
+}
+
 impl Extended {
     /// Locks the `rd` argument of a call that needs the realm's consent.
     fn lock_consenting(cpu: &Cpu, rd: Pa) -> Result<Guard<'_, Self>, Refusal> {

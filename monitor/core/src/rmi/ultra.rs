@@ -12,7 +12,7 @@ use zerocopy::transmute;
 
 use super::{Rmm, data};
 use crate::granule;
-use crate::movable::{audit, export, grant, import, paging, ticket};
+use crate::movable::{self, audit, export, grant, import, paging, ticket};
 
 const GRANULE: u64 = GRANULE_SIZE as u64;
 
@@ -90,6 +90,10 @@ impl ultra::host::Handler for Rmm<'_> {
 
     fn ticket_cancel(&mut self, ticket: u64) -> Outcome<()> {
         Ok(ticket::spend(self.cpu, ticket)?)
+    }
+
+    fn consent_read(&mut self, rd: Pa) -> Outcome<u64> {
+        Ok(movable::has_consented(self.cpu, rd)?.into())
     }
 
     fn export_begin(&mut self, rd: Pa, params: Pa, dst: Pa) -> Outcome<()> {
