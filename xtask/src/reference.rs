@@ -3,6 +3,7 @@
 use anyhow::Result;
 use redoubt_abi::catalog::{Field, Form, HOST_ULTRACALLS, INTERFACES, Interface, REALM_ULTRACALLS};
 use redoubt_abi::catalog::{Side, words};
+use redoubt_abi::movable::{AGAIN, ERROR_NO_CONSENT};
 use redoubt_abi::ultra::{REVISION, SIGNATURE};
 
 use crate::checkout::Checkout;
@@ -35,6 +36,13 @@ pub fn header() -> String {
     text += "\n/* What a realm's calls return. The host's return what RMI does. */\n";
     for (name, status) in REALM_ULTRACALLS.statuses {
         text += &define(name, format!("{:#x}", status.0));
+    }
+    text += "\n/* What only the host's calls for movable realms return. */\n";
+    let is_hosts_own = |status: &&(_, _)| !REALM_ULTRACALLS.statuses.contains(status);
+    for (name, status) in HOST_ULTRACALLS.statuses.iter().filter(is_hosts_own) {
+        if (ERROR_NO_CONSENT.0..=AGAIN.0).contains(&status.0) {
+            text += &define(name, format!("{:#x}", status.0));
+        }
     }
     let hosts = HOST_ULTRACALLS.calls;
     let realms = REALM_ULTRACALLS.calls;

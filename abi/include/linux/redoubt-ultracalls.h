@@ -19,6 +19,13 @@
 #define ULTRA_ERROR_NOT_AUTHENTIC          0x41
 #define ULTRA_AGAIN                        0x47
 
+/* What only the host's calls for movable realms return. */
+#define ULTRA_ERROR_OTHER_MACHINE          0x42
+#define ULTRA_ERROR_OTHER_VENDOR           0x43
+#define ULTRA_ERROR_TICKET_SPENT           0x44
+#define ULTRA_ERROR_NO_TICKET              0x45
+#define ULTRA_ERROR_NOT_STORED             0x46
+
 /* Host or realm: (X1 function) -> (X1 signature, X2 revision, X3 present) */
 #define ULTRA_DISCOVER                     0xc7000200
 
