@@ -1,14 +1,14 @@
 //! Who the agent is, and whom it obeys.
 
 use std::fs;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result, ensure};
 use nix::errno::Errno;
 use nix::libc;
 use redoubt_abi::ultra::{self, OwnerKey};
 use redoubt_channel::agent::{Identity, KeyPair};
-use redoubt_channel::{Challenge, KEY_REM, key_statement};
+use redoubt_channel::{Challenge, KEY_REM, challenge_after_move, key_statement};
 use redoubt_protocol::guest::is_movable;
 
 use crate::driver::{self, Driver};
@@ -17,6 +17,13 @@ use crate::{sealed, token};
 pub struct Agent {
     key: KeyPair,
     obeys: Obeys,
+    pub is_movable: bool,
+}
+
+/// The agent for as long as one link lasts, and so on one machine.
+pub struct Stay {
+    agent: Arc<Agent>,
+    has_moved: bool,
     token: OnceLock<Result<Vec<u8>, String>>,
 }
 
@@ -33,10 +40,11 @@ impl Agent {
     /// Makes the agent's key and binds it to the realm. No other program may have run yet.
     pub fn establish() -> Result<Self> {
         let key = KeyPair::generate().context("cannot make the channel's key")?;
+        let is_movable = is_movable(&fs::read_to_string("/proc/cmdline")?);
         let bind = || {
             let driver = Driver::open()?;
             check_files()?;
-            if is_movable(&fs::read_to_string("/proc/cmdline")?) {
+            if is_movable {
                 driver.consent().context("cannot become movable")?;
             }
             driver.extend(KEY_REM, key_statement(&key.public))?;
@@ -46,28 +54,40 @@ impl Agent {
             true => Obeys::Anyone,
             false => bind().map_or_else(|error| Obeys::Nobody(format!("{error:#}")), Obeys::Owner),
         };
-        Ok(Self { key, obeys, token: OnceLock::new() })
+        Ok(Self { key, obeys, is_movable })
     }
 }
 
-impl Identity for Agent {
+impl Stay {
+    pub fn new(agent: Arc<Agent>, has_moved: bool) -> Self {
+        Self { agent, has_moved, token: OnceLock::new() }
+    }
+}
+
+impl Identity for Stay {
     fn key(&self) -> &KeyPair {
-        &self.key
+        &self.agent.key
     }
 
-    /// Only the first challenge is ever answered, before any command has run. So a realm that has
-    /// been used cannot pass for a new one, and no command can spoil the token for `exec`.
+    /// Only a link's first challenge is answered, and only the first link's as it is, before any
+    /// command has run. So a realm that has been used cannot pass for a new one, and no command can
+    /// spoil the token for `exec`.
     fn token(&self, challenge: &Challenge) -> Result<Vec<u8>, String> {
-        if let Obeys::Nobody(reason) = &self.obeys {
+        if let Obeys::Nobody(reason) = &self.agent.obeys {
             return Err(reason.clone());
         }
-        let request = || token::request(challenge).map_err(|error| format!("{error:#}"));
-        self.token.get_or_init(request).clone()
+        let request = || match self.has_moved {
+            true => {
+                token::remount().and_then(|()| token::request(&challenge_after_move(challenge)))
+            }
+            false => token::request(challenge),
+        };
+        self.token.get_or_init(|| request().map_err(|error| format!("{error:#}"))).clone()
     }
 
     fn admit(&self, key: Option<&OwnerKey>, attested: bool) -> Result<(), String> {
         let unattestable = || Driver::open().is_ok_and(|driver| driver.lacks_root_of_trust());
-        match &self.obeys {
+        match &self.agent.obeys {
             Obeys::Anyone => Ok(()),
             Obeys::Nobody(reason) => Err(format!("the realm obeys nobody: {reason}")),
             Obeys::Owner(value) if Some(*value) != key.map(ultra::personalization) => {
@@ -82,7 +102,7 @@ impl Identity for Agent {
     }
 
     fn admit_visitor(&self) -> Result<(), String> {
-        match &self.obeys {
+        match &self.agent.obeys {
             Obeys::Owner(_) => sealed::admit_visitor(),
             Obeys::Anyone => Err("an ordinary VM takes no visitor".to_owned()),
             Obeys::Nobody(reason) => Err(format!("the realm obeys nobody: {reason}")),

@@ -1,18 +1,22 @@
 //! The link to the host's agent: vsock if the kernel has it, and otherwise the second UART.
 
+use std::convert::Infallible;
 use std::fs::{File, OpenOptions};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
+use std::thread;
 
 use anyhow::{Context, Result};
 use nix::libc;
 use nix::sys::socket::{
-    AddressFamily, Backlog, SockFlag, SockType, VsockAddr, accept4, bind, socket,
+    AddressFamily, Backlog, Shutdown, SockFlag, SockType, VsockAddr, accept4, bind, shutdown,
+    socket,
 };
 use nix::sys::termios::{ControlFlags, SetArg, cfmakeraw, tcgetattr, tcsetattr};
+use redoubt_init::system;
 use redoubt_protocol::guest::{Transport, VSOCK_PORT};
 use redoubt_protocol::message::send_first;
-use redoubt_protocol::mux::Listener;
+use redoubt_protocol::mux::{Listener, Stream};
 
 const UART: &str = "/dev/ttyS1";
 
@@ -34,19 +38,46 @@ pub fn open_uart() -> Result<File> {
     open().with_context(|| format!("cannot open {UART}: the kernel needs the 8250 driver built in"))
 }
 
-/// Tells the host that the agent is up, and waits for it to connect.
-pub fn listen(mut uart: &File) -> Result<Listener> {
-    let transport = match listen_on_vsock() {
-        Ok(socket) => {
-            send_first(&mut uart, &Transport::Vsock)?;
-            accept(&socket).context("cannot accept the host on vsock")?
-        }
-        Err(_) => {
-            send_first(&mut uart, &Transport::Uart)?;
-            uart.try_clone()?
-        }
+/// Tells the host that the agent is up, and serves its link until that ends.
+///
+/// A realm that `is_movable` outlives its links, and takes each new one in place of the last.
+/// `handler` gives what serves the streams of a link, and is told whether that is such a later one.
+pub fn serve<H: Fn(Stream) + Clone + Send + 'static>(
+    mut uart: &File,
+    is_movable: bool,
+    handler: impl Fn(bool) -> H,
+) -> Result<Infallible> {
+    let Ok(socket) = listen_on_vsock() else {
+        send_first(&mut uart, &Transport::Uart)?;
+        return serve_link(uart.try_clone()?, handler(false));
     };
-    Listener::new(transport.try_clone()?, transport).context("cannot greet the host")
+    send_first(&mut uart, &Transport::Vsock)?;
+    if !is_movable {
+        let connection = accept(&socket)?;
+        drop(socket);
+        return serve_link(connection, handler(false));
+    }
+    let mut current: Option<File> = None;
+    loop {
+        let connection = accept(&socket)?;
+        let last = current.replace(connection.try_clone()?);
+        if let Some(last) = &last {
+            // After a real move it has been reset already.
+            let _ = shutdown(last.as_raw_fd(), Shutdown::Both);
+            system::note_lost_time();
+        }
+        let handle = handler(last.is_some());
+        thread::Builder::new().spawn(move || serve_link(connection, handle))?;
+    }
+}
+
+fn serve_link(
+    transport: File,
+    handle: impl Fn(Stream) + Clone + Send + 'static,
+) -> Result<Infallible> {
+    let listener =
+        Listener::new(transport.try_clone()?, transport).context("cannot greet the host")?;
+    system::serve(&listener, handle)
 }
 
 fn listen_on_vsock() -> nix::Result<OwnedFd> {
@@ -56,8 +87,9 @@ fn listen_on_vsock() -> nix::Result<OwnedFd> {
     Ok(socket)
 }
 
-fn accept(socket: &OwnedFd) -> nix::Result<File> {
-    let connection = accept4(socket.as_raw_fd(), SockFlag::SOCK_CLOEXEC)?;
+fn accept(socket: &OwnedFd) -> Result<File> {
+    let connection = accept4(socket.as_raw_fd(), SockFlag::SOCK_CLOEXEC)
+        .context("cannot accept the host on vsock")?;
     // SAFETY: `accept4` has just made this descriptor, so nothing else owns it.
     Ok(unsafe { File::from_raw_fd(connection) })
 }

@@ -6,6 +6,7 @@ mod approval;
 mod driver;
 mod identity;
 mod link;
+mod orphan;
 mod root;
 mod seal;
 mod sealed;
@@ -26,7 +27,7 @@ use redoubt_protocol::guest::GUEST_ADDRESS;
 use redoubt_protocol::mux::Stream;
 use redoubt_protocol::stream::Duplex;
 
-use crate::identity::Agent;
+use crate::identity::{Agent, Stay};
 
 const NAME: &str = "redoubt-guest";
 /// How many streams may be open and not yet the owner's. Each can hold a window of memory, and the
@@ -48,17 +49,20 @@ fn serve() -> Result<Infallible> {
         eprintln!("{NAME}: there is no network: eth0: {error}");
     }
     let uart = link::open_uart()?;
-    system::serve(&link::listen(&uart)?, move |stream| {
-        // The peer may be the host, which is owed no reason. The owner has been told.
-        let _ = handle(&stream, &agent);
-        stream.close();
+    link::serve(&uart, agent.is_movable, |has_moved| {
+        let stay = Arc::new(Stay::new(Arc::clone(&agent), has_moved));
+        move |stream: Stream| {
+            // The peer may be the host, which is owed no reason. The owner has been told.
+            let _ = handle(&stream, &stay);
+            stream.close();
+        }
     })
 }
 
-fn handle(stream: &Stream, agent: &Agent) -> Result<()> {
+fn handle(stream: &Stream, stay: &Stay) -> Result<()> {
     static STRANGERS: AtomicUsize = AtomicUsize::new(0);
     let has_room = STRANGERS.fetch_add(1, Ordering::Relaxed) < MAX_STRANGERS;
-    let session = has_room.then(|| accept(stream.clone(), stream, agent));
+    let session = has_room.then(|| accept(stream.clone(), stream, stay));
     STRANGERS.fetch_sub(1, Ordering::Relaxed);
     let Session { purpose, approval, reader, writer } = session.context("too many strangers")??;
     if let Some(approval) = approval {
@@ -67,6 +71,7 @@ fn handle(stream: &Stream, agent: &Agent) -> Result<()> {
     match purpose {
         Purpose::Command => {
             sealed::admit_owner();
+            let (reader, writer) = orphan::shelter(stream, reader, writer);
             command::serve_with_default(reader, writer, sealed::command_for_owner);
         }
         Purpose::Visit => command::serve_status(writer, sealed::command()?),

@@ -5,10 +5,12 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use nix::mount::{MsFlags, mount};
 use redoubt_channel::Challenge;
 
 use crate::{NAME, driver};
 
+const CONFIGFS: &str = "/sys/kernel/config";
 const REPORTS: &str = "/sys/kernel/config/tsm/report";
 
 /// The realm's token for `challenge`.
@@ -21,6 +23,15 @@ pub fn request(challenge: &Challenge) -> Result<Vec<u8>> {
         fs::remove_dir(&report).and(token)
     };
     request().with_context(|| format!("cannot get a token through {REPORTS}"))
+}
+
+/// Mounts configfs again, if a command has unmounted it.
+pub fn remount() -> Result<()> {
+    if !Path::new(REPORTS).exists() {
+        mount(Some("configfs"), CONFIGFS, Some("configfs"), MsFlags::empty(), None::<&str>)
+            .with_context(|| format!("cannot mount {CONFIGFS}"))?;
+    }
+    Ok(())
 }
 
 /// Makes a folder that no other request uses.

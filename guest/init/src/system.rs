@@ -1,9 +1,9 @@
 //! The life of process 1.
 
 use std::convert::Infallible;
-use std::sync::Once;
+use std::sync::Mutex;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result};
 use nix::sys::reboot::{RebootMode, reboot};
@@ -11,11 +11,15 @@ use nix::sys::signal::{Signal, kill};
 use nix::time::ClockId;
 use nix::unistd::{Pid, sethostname, sync};
 use redoubt_protocol::mux::{Listener, Stream};
+use redoubt_protocol::sync::lock;
 
 use crate::{mounts, network, process};
 
 /// How long processes get to obey each signal on the way down.
 const SIGNAL_GRACE: Duration = Duration::from_secs(2);
+
+/// Whether the next command sets the date.
+static DATE_IS_BEHIND: Mutex<bool> = Mutex::new(true);
 
 /// Whether this process is the system's `/init`.
 pub fn is_init() -> bool {
@@ -40,15 +44,21 @@ fn bring_up(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Sets the date, which starts in 1970. It is set only once, so that it never jumps under a command.
+/// Has the next command set the date again: a realm's clock stands still while it is moved.
+pub fn note_lost_time() {
+    *lock(&DATE_IS_BEHIND) = true;
+}
+
+/// Sets the date, which starts in 1970. It is set only once, so that it never jumps under a command
+/// but after a move, and then only forwards.
 pub(crate) fn set_clock_once(now: Duration) {
-    static SET: Once = Once::new();
-    if is_init() {
-        SET.call_once(|| {
-            if let Err(error) = ClockId::CLOCK_REALTIME.set_time(now.into()) {
-                eprintln!("cannot set the clock: {error}");
-            }
-        });
+    let mut is_behind = lock(&DATE_IS_BEHIND);
+    if is_init()
+        && std::mem::take(&mut *is_behind)
+        && UNIX_EPOCH.elapsed().is_ok_and(|date| date < now)
+        && let Err(error) = ClockId::CLOCK_REALTIME.set_time(now.into())
+    {
+        eprintln!("cannot set the clock: {error}");
     }
 }
 
