@@ -4,12 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use ed25519_dalek::{Signer, SigningKey};
-use redoubt_abi::boot::{Digest, digest};
+use redoubt_abi::{
+    boot::{Digest, digest},
+    movable::transfer::certificate_message,
+};
 use x509_cert::Certificate;
 use zerocopy::IntoBytes;
 
 use crate::{
-    Build, Folder, VendorKey,
+    Build, Folder, Machine, VendorKey,
     certificate::{self, Subject},
     default_path, key,
 };
@@ -68,6 +71,12 @@ impl Vendor {
         header.signer = self.0.verifying_key().to_bytes();
         header.signature = self.0.sign(header.manifest.as_bytes()).to_bytes();
         [header.as_bytes(), &build.images].concat()
+    }
+
+    /// Signs the [transfer key](Machine::transfer_key) of a machine that this vendor made.
+    pub fn vouch_for(&self, machine: &Machine) -> Result<[u8; 64]> {
+        ensure!(machine.signer()? == self.signer(), "another vendor made the machine");
+        Ok(self.sign_statement(&certificate_message(&machine.transfer_key()?)))
     }
 
     /// A `statement` starts with `redoubt`, which neither a manifest nor a certificate does.

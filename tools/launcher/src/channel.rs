@@ -8,8 +8,8 @@ use redoubt_abi::{
     ultra::{OwnerKey, personalization},
 };
 use redoubt_channel::{
-    AgentKey, Challenge, KEY_REM, Purpose, key_statement, new_challenge,
-    owner::{Signer, greet},
+    AgentKey, Challenge, KEY_REM, Purpose, challenge_after_move, key_statement, new_challenge,
+    owner::{Peer, Signer, greet},
 };
 use redoubt_identity::Owner;
 use redoubt_verifier::{Anchors, Expected, RealmClaims, Token};
@@ -18,7 +18,8 @@ use zerocopy::IntoBytes;
 
 use crate::{Agent, Anchor, Rim, Unattested, patience::within, probes::Attached, wire};
 
-/// What this computer knows of a guest's agent. None of it is the host's word.
+/// What this computer knows of a guest's agent. None of it is the host's word. Stored realms hold
+/// this too, so a change needs a new format of their files.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct KnownAgent {
     realm: Option<KnownRealm>,
@@ -30,7 +31,7 @@ pub(crate) struct KnownAgent {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct KnownRealm {
     rim: Vec<u8>,
-    /// The same for all the realm's life, as its agent answers only one.
+    /// The same until the realm moves, as its agent answers only one on each machine.
     #[serde(with = "serde_bytes")]
     challenge: Challenge,
 }
@@ -49,6 +50,14 @@ impl KnownAgent {
         let challenge = new_challenge()?;
         let realm = rim.map(|rim| KnownRealm { rim: rim.digest().to_vec(), challenge });
         Ok(Self { realm, key: None })
+    }
+
+    /// The same agent on its next machine, where it must make a new token.
+    pub fn after_move(mut self) -> Result<Self> {
+        if let Some(realm) = &mut self.realm {
+            realm.challenge = new_challenge()?;
+        }
+        Ok(self)
     }
 
     /// Whether a channel has been opened to it.
@@ -75,24 +84,10 @@ impl KnownAgent {
             (Some(_), None) => Err(Unattested::NoRootOfTrust),
             (None, _) => Err(Unattested::OrdinaryVm),
         };
-        let challenge = attestable.ok().map(|(realm, _)| realm.challenge);
-        let (reader, writer) = (stream.try_clone()?, stream.try_clone()?);
-        let peer = within(patience, &mut stream, |_| greet(reader, writer, challenge))
-            .context("cannot open the owner's channel")?;
-
+        let peer = self.attest(&mut stream, anchor, attached, &owner_key, patience)?;
         let key = peer.key;
-        let mut approval = None;
-        if let Ok((realm, anchor)) = attestable {
-            let token = peer.token.as_ref().map_err(|reason| anyhow!("it gave no token: {reason}"));
-            token
-                .and_then(|token| realm.verify(token, &key, anchor, attached, &owner_key))
-                .context("the guest failed attestation, so it was sent no command")?;
-            approval = owner.map(|owner| owner.approve(&padded(&realm.rim)));
-        }
-        ensure!(
-            self.key.is_none_or(|known| known == key),
-            "what answered is not the guest that was started but another like it, so it was sent no command"
-        );
+        let approver = attestable.ok().zip(owner);
+        let approval = approver.map(|((realm, _), owner)| owner.approve(&padded(&realm.rim)));
 
         // The host of an ordinary VM could take the owner's signature to a realm.
         let owner = owner.filter(|_| self.realm.is_some());
@@ -113,30 +108,68 @@ impl KnownAgent {
         self.key = Some(key);
         Ok(Agent { reader: Box::new(reader), writer: Box::new(writer), unattested })
     }
+
+    /// The first half of [`Self::open`]: makes the handshake, and checks who has answered.
+    pub fn attest(
+        &self,
+        stream: &mut UnixStream,
+        anchor: Option<&Anchor>,
+        attached: &Attached,
+        owner: &OwnerKey,
+        patience: Duration,
+    ) -> Result<Peer<UnixStream, UnixStream>> {
+        let attestable = self.realm.as_ref().zip(anchor);
+        let challenge = attestable.map(|(realm, _)| realm.challenge);
+        let (reader, writer) = (stream.try_clone()?, stream.try_clone()?);
+        let peer = within(patience, stream, |_| greet(reader, writer, challenge))
+            .context("cannot open the owner's channel")?;
+
+        let is_known = self.key == Some(peer.key);
+        if let Some((realm, anchor)) = attestable {
+            let check = |token: &Vec<u8>| {
+                let verify = |challenge| realm.verify(token, challenge, anchor, attached, owner);
+                let claims = verify(realm.challenge);
+                // Its first token has vouched for its key, and commands may have extended the REM.
+                let has_moved = || verify(challenge_after_move(&realm.challenge)).is_ok();
+                if claims.is_err() && is_known && has_moved() {
+                    return Ok(());
+                }
+                ensure!(
+                    vouches_for(&claims?, &peer.key),
+                    "the channel key check failed: the token is genuine, but whoever sent it is not the realm's agent"
+                );
+                Ok(())
+            };
+            let token = peer.token.as_ref().map_err(|reason| anyhow!("it gave no token: {reason}"));
+            token
+                .and_then(check)
+                .context("the guest failed attestation, so it was sent no command")?;
+        }
+        ensure!(
+            is_known || self.key.is_none(),
+            "what answered is not the guest that was started but another like it, so it was sent no command"
+        );
+        Ok(peer)
+    }
 }
 
 impl KnownRealm {
     fn verify(
         &self,
         token: &[u8],
-        key: &AgentKey,
+        challenge: Challenge,
         anchor: &Anchor,
         attached: &Attached,
         owner: &OwnerKey,
-    ) -> Result<()> {
-        let mut expected = Expected::new(self.challenge);
+    ) -> Result<RealmClaims> {
+        let mut expected = Expected::new(challenge);
         expected.measurement = Some(self.rim.clone());
         expected.owner = Some(personalization(owner));
         expected.allow_debug = !anchor.secure_boot();
         expected.allow_traced = attached.trace.is_some();
         expected.allow_debugger = attached.debugger.is_some();
         let anchors = Anchors::from_sec1(anchor.public_key())?;
-        let claims = Token::parse(token)?.verify(&anchors, &expected)?;
-        ensure!(
-            vouches_for(&claims.realm, key),
-            "the channel key check failed: the token is genuine, but whoever sent it is not the realm's agent"
-        );
-        Ok(())
+        Ok(Token::parse(token)?.verify(&anchors, &expected)?.realm)
     }
 }
 
@@ -147,7 +180,7 @@ fn vouches_for(realm: &RealmClaims, key: &AgentKey) -> bool {
     realm.extensible_measurements[KEY_REM] == rem.as_bytes()[..realm.hash.digest_size()]
 }
 
-fn padded(digest: &[u8]) -> Measurement {
+pub(crate) fn padded(digest: &[u8]) -> Measurement {
     let mut measurement = Measurement::default();
     measurement.as_mut_bytes().iter_mut().zip(digest).for_each(|(to, from)| *to = *from);
     measurement

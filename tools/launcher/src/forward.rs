@@ -109,9 +109,14 @@ impl Port {
         }
     }
 
+    /// Stops listening, so that another can.
+    pub fn free(&self) {
+        let _ = rustix::net::shutdown(&self.listener, Shutdown::Both);
+    }
+
     /// Stops listening, and waits briefly for open connections to end.
     pub fn close(&self) {
-        let _ = rustix::net::shutdown(&self.listener, Shutdown::Both);
+        self.free();
         let connections = self.connections.lock().unwrap();
         drop(self.connection_ended.wait_timeout_while(connections, LINGER, |open| *open > 0));
     }

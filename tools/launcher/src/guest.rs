@@ -19,9 +19,10 @@ use redoubt_protocol::{
 use crate::{
     Agent, GuestRecord, Machine, Owner, PreparedGuest, Size, Visit,
     channel::{Caller, KnownAgent, was_cut},
-    disk::ServedDisk,
+    disk::{Disk, ServedDisk},
     forward::Port,
     log::Log,
+    moving::Belongings,
     named::Holder,
     wire::{Farewell, MemberRequest},
 };
@@ -50,9 +51,26 @@ pub struct Guest {
     patience: Duration,
     console: Log,
     ending: Arc<(Mutex<Option<io::Result<Ending>>>, Condvar)>,
-    ports: Vec<Arc<Port>>,
-    /// `None` once the guest has been stopped.
-    disks: Mutex<Option<Vec<ServedDisk>>>,
+    /// `None` once the guest has been stopped, or has moved.
+    holdings: Arc<Mutex<Option<Holdings>>>,
+}
+
+/// What a guest has of this computer.
+pub(crate) struct Holdings {
+    pub ports: Vec<Arc<Port>>,
+    pub disks: Vec<ServedDisk>,
+}
+
+/// A guest that the host has started.
+pub(crate) struct Launched {
+    pub record: GuestRecord,
+    /// Its owner's key, whoever has started it.
+    pub owner: OwnerKey,
+    pub id: GuestId,
+    pub lifeline: UnixStream,
+    pub holdings: Holdings,
+    /// How long its agent may take to answer.
+    pub patience: Duration,
 }
 
 impl PreparedGuest {
@@ -86,19 +104,40 @@ impl PreparedGuest {
     fn launch(
         self,
         machine: &Machine,
-        mut record: GuestRecord,
+        record: GuestRecord,
         owner: &Owner,
         console: Option<PipeWriter>,
     ) -> Result<Guest> {
-        let real_owner = self.image().map(|image| image.owner());
-        let real_owner = real_owner.filter(|&key| key != owner.public_key());
+        let key = self.image().map_or_else(|| owner.public_key(), |image| image.owner());
+        if let Some(rim) = self.rim.filter(|_| self.is_movable()) {
+            let disks = self.disks.iter().map(Disk::note).collect::<io::Result<_>>()?;
+            let belongings = Belongings { owner: key, rim: rim.digest().to_vec(), disks };
+            let name = record.name.clone();
+            machine.tell_supervisor(&MemberRequest::Describe { name, belongings })?;
+        }
         let Self { boot, disks, ports, .. } = self;
         let attached = disks.into_iter().map(|disk| disk.attach(machine));
         let (disk_ids, disks): (_, Vec<_>) = attached.collect::<Result<_>>()?;
         let mebibytes = (boot.size() >> 20) as u32;
         let (lifeline, id) = boot.start(machine, owner, disk_ids)?;
+        let holdings = Holdings { ports, disks };
+        let patience = GUEST_PATIENCE + PATIENCE_PER_MIB * mebibytes;
+        let launched = Launched { record, owner: key, id, lifeline, holdings, patience };
+        launched.hold(machine, owner, console)
+    }
+}
 
+impl Launched {
+    /// Serves the guest for `user`, and lets other processes reach it.
+    pub fn hold(
+        self,
+        machine: &Machine,
+        user: &Owner,
+        console: Option<PipeWriter>,
+    ) -> Result<Guest> {
+        let Self { mut record, owner, id, lifeline, holdings, patience } = self;
         record.id = Some(id);
+        holdings.ports.iter().for_each(|port| port.serve(machine, id));
         let attached = machine.attached();
         // A console that goes to the caller is a command's output, which no log may keep.
         let logs = attached.logs.as_ref().filter(|_| console.is_none());
@@ -106,18 +145,16 @@ impl PreparedGuest {
         let guest = Guest {
             machine: machine.clone(),
             record: Mutex::new(record.clone()),
-            owner: owner.clone(),
-            real_owner,
+            owner: user.clone(),
+            real_owner: Some(owner).filter(|&key| key != user.public_key()),
             id,
             lifeline,
-            patience: attached.patience(GUEST_PATIENCE + PATIENCE_PER_MIB * mebibytes),
+            patience: attached.patience(patience),
             console: Log::new("guest", UNPACKING_FAILED).copied_to(file),
             ending: Arc::default(),
-            ports,
-            disks: Mutex::new(Some(disks)),
+            holdings: Arc::new(Mutex::new(Some(holdings))),
         };
         guest.follow(console)?;
-        guest.ports.iter().for_each(|port| port.serve(machine, id));
         machine.tell_supervisor(&MemberRequest::Announce(record))?;
         Ok(guest)
     }
@@ -130,6 +167,8 @@ impl Guest {
         let (log, ending) = (self.console.clone(), Arc::clone(&self.ending));
         // With no agent, the console is the image's output, which is not for a stranger or their logs.
         let is_withheld = self.real_owner.is_some() && self.record().agent.is_none();
+        let (machine, name) = (self.machine.clone(), self.record().name);
+        let holdings = Arc::clone(&self.holdings);
         thread::spawn(move || {
             let end = loop {
                 match host::next_event(&mut events) {
@@ -143,6 +182,14 @@ impl Guest {
                 }
             };
             log.finish();
+            // The realm's next holder waits for these. Whoever has the lock is freeing them already.
+            if matches!(end, Ok(Ending::Moved))
+                && let Some(holdings) = holdings.try_lock().ok().and_then(|mut held| held.take())
+            {
+                holdings.ports.iter().for_each(|port| port.free());
+                let _ = holdings.give_back(&machine, &name, &anyhow!("{}", Ending::Moved), Ok(()));
+            }
+            drop(machine);
             *ending.0.lock().unwrap() = Some(end);
             ending.1.notify_all();
         });
@@ -163,8 +210,19 @@ impl Guest {
     /// Waits for a sealed guest to boot, attests it, and has its own command run. This takes no
     /// key, but works only once, and only before the owner has connected.
     pub fn visit(&self) -> Result<Visit> {
-        let owner = self.real_owner.unwrap_or_else(|| self.owner.public_key());
-        self.connect(Caller::Visitor(owner)).map(Visit)
+        self.connect(Caller::Visitor(self.owner_key())).map(Visit)
+    }
+
+    fn owner_key(&self) -> OwnerKey {
+        self.real_owner.unwrap_or_else(|| self.owner.public_key())
+    }
+
+    /// Verifies the token of a realm that has arrived, if it has an agent. This takes no key.
+    pub(crate) fn attest(&self) -> Result<()> {
+        let Some(known) = self.record().agent else { return Ok(()) };
+        let mut stream = self.reach_agent(self.patience).map_err(|error| self.explain(error))?;
+        let (anchor, attached) = (self.machine.anchor(), self.machine.attached());
+        known.attest(&mut stream, anchor, attached, &self.owner_key(), self.patience).map(drop)
     }
 
     fn connect(&self, caller: Caller) -> Result<Agent> {
@@ -252,13 +310,13 @@ impl Guest {
     /// Ends the guest, and frees its name, ports and disks. A guest with disks first unmounts
     /// them; it is an error if writes may have been lost.
     pub fn stop(&self) -> Result<()> {
-        let mut disks = self.disks.lock().unwrap();
-        let Some(mut disks) = disks.take() else { return Ok(()) };
-        self.ports.iter().for_each(|port| port.close());
+        let mut held = self.holdings.lock().unwrap();
+        let Some(holdings) = held.take() else { return Ok(()) };
+        holdings.ports.iter().for_each(|port| port.close());
 
         let answers = self.record().agent.is_some_and(|agent| agent.has_answered());
-        let orderly =
-            answers && self.real_owner.is_none() && disks.iter().any(|disk| !disk.read_only);
+        let writes = holdings.disks.iter().any(|disk| !disk.read_only);
+        let orderly = answers && self.real_owner.is_none() && writes;
         let (ending, written_out) = match self.ending_within(Duration::ZERO) {
             Some(ending) => {
                 let is_whole = !orderly || matches!(ending, Ok(Ending::PoweredOff));
@@ -272,10 +330,7 @@ impl Guest {
                 (anyhow!("{}", Ending::Killed), written_out)
             }
         };
-        let stopped = disks.iter_mut().map(ServedDisk::detach).fold(written_out, Result::and);
-        let ending = stopped.as_ref().err().unwrap_or(&ending);
-        retire(&self.machine, &self.record().name, ending, stopped.is_err());
-        stopped
+        holdings.give_back(&self.machine, &self.record().name, &ending, written_out)
     }
 
     /// Only the owner may ask for this: commands get `SIGTERM`, and can act on it.
@@ -303,6 +358,21 @@ impl Guest {
     }
 }
 
+impl Holdings {
+    /// Frees the disks, and then the guest's name. It fails unless they were `written_out`.
+    fn give_back(
+        mut self,
+        machine: &Machine,
+        name: &str,
+        ending: &Error,
+        written_out: Result<()>,
+    ) -> Result<()> {
+        let stopped = self.disks.iter_mut().map(ServedDisk::detach).fold(written_out, Result::and);
+        retire(machine, name, stopped.as_ref().err().unwrap_or(ending), stopped.is_err());
+        stopped
+    }
+}
+
 impl Drop for Guest {
     fn drop(&mut self) {
         let _ = self.stop();
@@ -310,7 +380,7 @@ impl Drop for Guest {
 }
 
 /// Takes a guest off its machine's list. A supervisor that cannot be told has no list any more.
-fn retire(machine: &Machine, name: &str, ending: &Error, unclean: bool) {
+pub(crate) fn retire(machine: &Machine, name: &str, ending: &Error, unclean: bool) {
     let farewell = Farewell { ending: format!("{ending:#}"), unclean };
     let _ = machine.tell_supervisor(&MemberRequest::Retire { name: name.to_owned(), farewell });
 }

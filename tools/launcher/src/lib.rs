@@ -9,6 +9,7 @@
 //! | Make a sealed image, or start one | [`seal`], [`PreparedGuest::sealed`] |
 //! | Run a command in a guest | [`Agent`] |
 //! | Reach a guest that another process started | [`MachineFolder`], [`NamedGuest`] |
+//! | Suspend, resume or migrate a realm | [`Departure`], [`StoredRealm`] |
 //!
 //! Whatever this library starts ends with the process that holds it, even after `kill -9`.
 //! Errors are for people: print them with `{:#}`.
@@ -49,6 +50,7 @@ mod input;
 mod log;
 mod log_store;
 mod machine;
+mod moving;
 mod named;
 mod options;
 mod patience;
@@ -86,6 +88,7 @@ pub use self::{
     images::Images,
     log_store::{BootLogs, Console, LogStore},
     machine::Machine,
+    moving::{Arrived, Departure, ResumeOptions, Step, StoredRealm, Transfer},
     named::{GuestRecord, NamedGuest},
     options::{MachineOptions, Needs},
     payload::{Transcript, run_payload},

@@ -85,11 +85,8 @@ impl Machine {
                 },
                 None => ask(spawn_supervisor(supervisor())?, &boot),
             };
-            if let Some(Welcome { boot, hardware, anchor }) = answer.map_err(supervisor_error)? {
-                let membership = Mutex::new(membership);
-                let access = Access::Shared { folder: folder.clone(), boot, membership };
-                let attached = attached_to(folder);
-                let machine = Self(Arc::new(Inner { hardware, anchor, attached, access }));
+            if let Some(welcome) = answer.map_err(supervisor_error)? {
+                let machine = Self::member(folder, membership, welcome);
                 options.check_against(needs, &machine.0.hardware)?;
                 ensure!(
                     machine.debugger().is_some() || !options.probes.gdb,
@@ -112,6 +109,20 @@ impl Machine {
             );
             thread::sleep(JOIN_PAUSE);
         }
+    }
+
+    /// Joins the machine in `folder` as it is, if it is up.
+    pub(crate) fn join_running(folder: &MachineFolder) -> Result<Self> {
+        const OFF: &str = "the machine has powered off";
+        let (membership, answer) = ask(folder.connect()?.context(OFF)?, &Request::Join);
+        Ok(Self::member(folder, membership, answer.map_err(supervisor_error)?.context(OFF)?))
+    }
+
+    fn member(folder: &MachineFolder, membership: UnixStream, welcome: Welcome) -> Self {
+        let Welcome { boot, hardware, anchor } = welcome;
+        let membership = Mutex::new(membership);
+        let access = Access::Shared { folder: folder.clone(), boot, membership };
+        Self(Arc::new(Inner { hardware, anchor, attached: attached_to(folder), access }))
     }
 
     /// The machine's trust anchor. It is from this computer's files, never from the host. `None`

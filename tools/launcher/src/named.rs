@@ -91,10 +91,21 @@ impl Holder {
         Self { pid: process::id(), namespace }
     }
 
-    fn terminate(self) -> Result<()> {
+    fn pid(self) -> Option<Pid> {
         let visible = self.namespace == Self::this_process().namespace;
-        let pid = Pid::from_raw(self.pid.try_into()?).filter(|_| visible);
-        let pid = pid.context("it was started in another container")?;
+        Pid::from_raw(self.pid.try_into().ok()?).filter(|_| visible)
+    }
+
+    /// Gives another process this long to end.
+    pub fn wait(self, patience: Duration) {
+        let other = self.pid().filter(|_| self.pid != process::id());
+        if let Some(Ok(process)) = other.map(|pid| pidfd_open(pid, PidfdFlags::empty())) {
+            let _ = wait_readable(process, patience);
+        }
+    }
+
+    fn terminate(self) -> Result<()> {
+        let pid = self.pid().context("it was started in another container")?;
         let signal = || {
             let process = pidfd_open(pid, PidfdFlags::empty())?;
             pidfd_send_signal(&process, Signal::TERM)?;
@@ -147,10 +158,10 @@ impl MachineFolder {
 
 /// A guest that another process holds. This does not keep it, or its machine, running.
 pub struct NamedGuest {
-    folder: MachineFolder,
+    pub(crate) folder: MachineFolder,
     boot: BootId,
     anchor: Option<Anchor>,
-    record: GuestRecord,
+    pub(crate) record: GuestRecord,
     watch: UnixStream,
     patience: Duration,
     attached: Attached,
@@ -211,7 +222,7 @@ impl NamedGuest {
         Ok(stream)
     }
 
-    fn farewell(&self) -> Option<Farewell> {
+    pub(crate) fn farewell(&self) -> Option<Farewell> {
         wait_readable(&self.watch, ENDING_PATIENCE).ok()?;
         Some(receive(&mut &self.watch).unwrap_or_else(|_| Farewell {
             ending: "the machine's supervisor was killed".to_owned(),

@@ -51,6 +51,14 @@ impl Default for Needs {
 }
 
 impl Needs {
+    /// Those of a guest with this much `memory`, which is sent `files` of this size. Its host keeps
+    /// a copy of them while it starts.
+    pub(crate) fn of_guest(cpus: u32, memory: u64, files: u64) -> Self {
+        // Page descriptors and translation tables grow with the guest.
+        let tables = memory / 16;
+        Self { cpus, memory: Size::from_bytes(memory + tables + 2 * files) }
+    }
+
     fn machine_memory(self) -> Size {
         Size::from_bytes((self.memory.bytes() + HOST_OVERHEAD.bytes()).next_multiple_of(MIB))
     }

@@ -135,15 +135,9 @@ impl PreparedGuest {
         self.boot.is_movable()
     }
 
-    /// What the guest asks of its host, which also keeps a copy of its files while it starts.
+    /// What the guest asks of its host.
     pub fn needs(&self) -> Needs {
-        let memory = self.boot.memory();
-        // Page descriptors and translation tables grow with the guest.
-        let tables = memory / 16;
-        Needs {
-            cpus: self.boot.cpus(),
-            memory: Size::from_bytes(memory + tables + 2 * self.boot.size()),
-        }
+        Needs::of_guest(self.boot.cpus(), self.boot.memory(), self.boot.size())
     }
 }
 

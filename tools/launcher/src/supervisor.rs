@@ -22,6 +22,7 @@ use redoubt_protocol::{
 use crate::{
     Claim, GuestRecord, Hardware, MachineFolder,
     host::Host,
+    moving::Belongings,
     named::no_such_guest,
     patience::wait_readable,
     wire::{Boot, BootId, Farewell, MemberRequest, Request, Welcome, reply},
@@ -93,6 +94,7 @@ struct State {
 struct Listed {
     member: MemberId,
     record: GuestRecord,
+    belongings: Option<Belongings>,
     watchers: Vec<UnixStream>,
 }
 
@@ -151,6 +153,10 @@ impl Supervisor {
             }
             Ok(Request::Watch(name)) => self.watch(client, &name)?,
             Ok(Request::Attached) => reply(&client, Ok(self.host.attached()))?,
+            Ok(Request::Belongings(name)) => {
+                let belongings = self.state().guests.get(&name).and_then(|g| g.belongings.clone());
+                reply(&client, Ok(belongings))?;
+            }
             Err(error) => reply::<()>(&client, Err(error.into()))?,
         }
         Ok(())
@@ -199,6 +205,11 @@ impl Supervisor {
                     });
                     Ok(())
                 }
+                Ok(MemberRequest::Describe { name, belongings }) => {
+                    let mut state = self.state();
+                    let guest = state.guests.get_mut(&name).filter(|guest| guest.member == member);
+                    guest.map(|guest| guest.belongings = Some(belongings)).context("it has ended")
+                }
                 Ok(MemberRequest::Check) => self.host.check(),
                 Ok(MemberRequest::Leave) | Err(_) => break,
             };
@@ -222,8 +233,8 @@ impl Supervisor {
             Some(_) => bail!("a guest named {} is already running", record.name),
             None => {
                 ensure!(record.id.is_none(), "the guest {} has ended", record.name);
-                let name = record.name.clone();
-                state.guests.insert(name, Listed { member, record, watchers: Vec::new() });
+                let listed = Listed { member, record, belongings: None, watchers: Vec::new() };
+                state.guests.insert(listed.record.name.clone(), listed);
             }
         }
         self.guests_changed.notify_all();

@@ -123,7 +123,7 @@ pub(crate) fn is_supported_by(qemu: &Path) -> Result<bool> {
 }
 
 /// One word for a shell.
-fn quoted(text: &str) -> String {
+pub(crate) fn quoted(text: &str) -> String {
     match text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
         true => text.to_owned(),
         false => format!("'{}'", text.replace('\'', r"'\''")),

@@ -7,7 +7,7 @@ use std::{io, os::unix::net::UnixStream, path::PathBuf};
 use redoubt_protocol::message::{receive, send, send_first};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Anchor, GuestRecord, Hardware, Images, Probes};
+use crate::{Anchor, GuestRecord, Hardware, Images, Probes, moving::Belongings};
 
 /// Tells one boot of a machine from the next, in which the same guest numbers are used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +38,8 @@ pub enum Request {
     Watch(String),
     /// The answer is what is attached to the machine. An older supervisor refuses this.
     Attached,
+    /// The answer is the [`Belongings`] of the guest with this name, if it is a movable realm.
+    Belongings(String),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -67,6 +69,8 @@ pub enum MemberRequest {
     /// The supervisor closes the connection once it has acted. For the last member, it does so
     /// by exiting.
     Leave,
+    /// The guest of that name, which is listed, is a movable realm.
+    Describe { name: String, belongings: Belongings },
 }
 
 /// Sends the first message of a connection, and returns the answer.

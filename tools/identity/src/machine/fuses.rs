@@ -1,12 +1,16 @@
 //! A machine's fuses, and the public keys that follow from them.
 
 use anyhow::{Result, ensure};
+use curve25519_dalek::MontgomeryPoint;
+use hkdf::Hkdf;
 use redoubt_abi::{
     boot::{self, Digest},
     keys::{FirmwareSecret, Purpose},
+    movable::transfer::TransferKey,
 };
+use sha2::Sha256;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
-use zeroize::Zeroize;
+use zeroize::{Zeroize, Zeroizing};
 
 use super::{ATTESTATION_CERTIFICATE, FUSES, Machine, SMALL_FILE};
 use crate::{Anchor, certificate, random_secret};
@@ -94,6 +98,28 @@ impl Machine {
     /// What verifies the tokens of this machine, and of its copies.
     pub fn anchor(&self) -> Result<Anchor> {
         self.attempt(|| Ok(self.fuses()?.anchor()))
+    }
+
+    /// The public key to and from which realms migrate, with secure boot on and no trace. A vendor
+    /// vouches for no other.
+    pub fn transfer_key(&self) -> Result<TransferKey> {
+        let secret = self.attempt(|| self.fuses())?.firmware_secret(true);
+        Ok(MontgomeryPoint::mul_base_clamped(*secret.derive(Purpose::Transfer, &[0])).0)
+    }
+
+    /// The [`Vendor::signer`](crate::Vendor::signer) of the vendor that made it.
+    pub fn signer(&self) -> Result<Digest> {
+        self.attempt(|| Ok(self.fuses()?.0.signer))
+    }
+
+    /// A secret for whoever has the machine's folder, which its firmware does not get. Each
+    /// `context` gives another.
+    pub fn derive_key(&self, context: &[u8]) -> Result<Zeroizing<[u8; 32]>> {
+        let (fuses, mut key) = (self.attempt(|| self.fuses())?, Zeroizing::new([0; 32]));
+        Hkdf::<Sha256>::new(Some(b"redoubt operator's keys 1"), &fuses.0.unique_secret)
+            .expand(context, &mut *key)
+            .expect("HKDF gives up to 8160 bytes");
+        Ok(key)
     }
 
     /// The lowest security version that the machine still boots.
