@@ -9,7 +9,9 @@ use clap::{Args, Parser, Subcommand, ValueHint};
 use redoubt_identity::Hex;
 use redoubt_launcher::GuestRecord;
 
-pub use self::groups::{BootArgs, GuestArgs, IdentityArgs, IgnoredMachine, MachineChoice};
+pub use self::groups::{
+    BootArgs, GuestArgs, HardwareArgs, IdentityArgs, IgnoredMachine, MachineChoice,
+};
 use crate::{
     authorize::Authorize, demo::Demo, inspect::Inspect, keyserver::Keyserver, runner::Runner,
     seal::Seal, trace::Trace, verify::Verify,
@@ -35,7 +37,7 @@ const GUEST_ONLY: [&str; 12] = [
 )]
 #[command( after_help = STATUSES, args_override_self = true)]
 pub struct Cli {
-    /// Marks the background process that `start` leaves to hold its guest.
+    /// Marks the background process that `start`, `resume` or `migrate` leaves to hold its guest.
     #[arg(long, hide = true)]
     pub keeper: bool,
     #[command(subcommand)]
@@ -77,6 +79,14 @@ pub enum Verb {
         #[command(flatten)]
         _identity: IdentityArgs,
     },
+    /// Write a --movable realm to a file, and end it
+    Suspend(crate::moving::Suspend),
+    /// Run a suspended realm again, or complete a migration. A file and its copies do so once
+    Resume(crate::moving::Resume),
+    /// Move a --movable realm to another machine while it runs
+    Migrate(crate::moving::Migrate),
+    /// List the tickets of the realms that can be resumed on a machine, or give some up
+    Tickets(crate::tickets::Tickets),
     /// Show each layer's console, from a machine that is up or from the last run
     Logs(crate::logs::Logs),
     /// List, sum up or export the calls that --trace has recorded

@@ -1,7 +1,7 @@
 //! The two kinds of process that outlive a command. Both are this program, started again.
 //!
 //! A *supervisor* runs a shared machine. A *keeper* is what `start` leaves behind: a `run` with no
-//! command, which holds one guest and serves its disks and ports.
+//! command, which holds one guest and serves its disks and ports. `resume` and `migrate` leave one too.
 
 use std::{
     env,
@@ -12,18 +12,23 @@ use std::{
         unix::{net::UnixStream, process::CommandExt},
     },
     process::Command,
-    sync::{Arc, Mutex},
+    sync::{Arc, OnceLock},
     thread,
 };
 
 use anyhow::{Context, Result, bail};
-use redoubt_protocol::stream::Duplex;
+use redoubt_protocol::{
+    command::Pipe,
+    message::{receive, send},
+    stream::Duplex,
+};
 use rustix::{
     process::setsid,
     stdio::{dup2_stderr, dup2_stdin, dup2_stdout, stdin, stdout},
 };
+use serde::{Deserialize, Serialize};
 
-use crate::{progress, scope::Scope};
+use crate::{progress, scope::Scope, stdio};
 
 /// The command that starts a supervisor.
 pub fn supervisor() -> Command {
@@ -48,26 +53,47 @@ pub fn start_keeper(scope: &Scope) -> Result<u8> {
     let (tether, theirs) = UnixStream::pair()?;
     let mut command = this_program("--keeper");
     command.args(env::args_os().skip(1)).stdout(OwnedFd::from(theirs));
-    let keeper = Arc::new(Mutex::new(Some(command.spawn().context("cannot start the keeper")?)));
+    let mut keeper = command.spawn().context("cannot start the keeper")?;
     drop(command);
 
-    let (unreleased, cut) = (Arc::clone(&keeper), tether.try_clone()?);
-    scope.defer(move || {
-        cut.finish();
-        if let Some(keeper) = unreleased.lock().unwrap().as_mut() {
-            keeper.wait()?;
+    let cut = tether.try_clone()?;
+    let _waiting = scope.await_work(move || cut.finish());
+    match receive::<(Report, bool)>(&mut &tether) {
+        Ok((report, stays)) if (&tether).write_all(&[0]).is_ok() || stays => {
+            stdio::write(Pipe::Stdout, report.output.as_bytes())?;
+            Ok(report.status)
         }
-        Ok(())
-    });
-
-    let released = (&tether).read_exact(&mut [0]).and_then(|()| (&tether).write_all(&[0]));
-    let mut keeper = keeper.lock().unwrap();
-    match keeper.take().filter(|_| released.is_err()).map(|mut keeper| keeper.wait()).transpose()? {
-        None => Ok(0),
-        Some(status) => match status.code() {
+        _ => match keeper.wait()?.code() {
             Some(code) => Ok(code as u8),
             None => bail!("the guest was stopped before it was up"),
         },
+    }
+}
+
+/// How the command that started a keeper is to end.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Report {
+    pub output: String,
+    pub status: u8,
+}
+
+/// Whether some work is given up or seen through, whichever is asked first. Clones share it.
+#[derive(Clone, Default)]
+pub struct Resolve(Arc<OnceLock<bool>>);
+
+impl Resolve {
+    /// Returns false if it is too late.
+    pub fn give_up(&self) -> bool {
+        !*self.0.get_or_init(|| false)
+    }
+
+    /// From now on, nothing gives the work up.
+    pub fn see_through(&self) {
+        let _ = self.0.set(true);
+    }
+
+    pub fn is_given_up(&self) -> bool {
+        self.0.get() == Some(&false)
     }
 }
 
@@ -83,16 +109,26 @@ impl Keeper {
         Self { inherited: inherited_files() }
     }
 
-    /// Does `boot`, but ends the process if `start` ends first. Then lets go of all that it shares
-    /// with the caller of `start`, and lets `start` return.
-    pub fn release_after<T>(self, scope: &Scope, boot: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Does `boot`, but ends the process if `start` ends before that has resolved to see it
+    /// through. Then lets go of all that it shares with the caller of `start`, and lets `start`
+    /// return.
+    pub fn release_after<T>(
+        self,
+        scope: &Scope,
+        boot: impl FnOnce(&Resolve) -> Result<(T, Report)>,
+    ) -> Result<T> {
         let mut tether = UnixStream::from(stdout().try_clone_to_owned()?);
         tether.local_addr().context("--keeper is for redoubt's own use")?;
         setsid()?;
-        let (mut release, scope) = (tether.try_clone()?, scope.clone());
-        thread::spawn(move || release.read_exact(&mut [0]).inspect_err(|_| scope.terminate()));
+        let resolve = Resolve::default();
+        let (mut release, scope, watched) = (tether.try_clone()?, scope.clone(), resolve.clone());
+        thread::spawn(move || {
+            if release.read_exact(&mut [0]).is_err() && watched.give_up() {
+                scope.terminate();
+            }
+        });
 
-        let booted = boot()?;
+        let (booted, report) = boot(&resolve)?;
         progress::end();
         drop(self.inherited);
         env::set_current_dir("/")?;
@@ -100,7 +136,8 @@ impl Keeper {
         dup2_stdin(&null)?;
         dup2_stdout(&null)?;
         dup2_stderr(&null)?;
-        tether.write_all(&[0])?;
+        // If `start` has gone, the thread above has acted on that.
+        let _ = send(&mut tether, &(report, resolve.0.get() == Some(&true)));
         Ok(booted)
     }
 }

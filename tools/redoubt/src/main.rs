@@ -13,6 +13,7 @@ mod keyserver;
 mod logs;
 mod machine;
 mod measure;
+mod moving;
 mod named;
 mod progress;
 mod run;
@@ -22,6 +23,7 @@ mod seal;
 mod session;
 mod stdio;
 mod terminal;
+mod tickets;
 mod trace;
 mod verify;
 
@@ -42,7 +44,10 @@ fn main() {
     });
     // The first build of the images must not count against `--timeout`.
     if !keeper
-        && matches!(verb, Verb::Run(_) | Verb::Runner(_) | Verb::Start(_))
+        && matches!(
+            verb,
+            Verb::Run(_) | Verb::Runner(_) | Verb::Start(_) | Verb::Resume(_) | Verb::Migrate(_)
+        )
         && let Err(error) = Images::get()
     {
         scope::finish(Err(error));
@@ -60,6 +65,18 @@ fn main() {
         Verb::Stop { name, machine, .. } => {
             scope::enter(None, move |_| named::stop(&name, &machine))
         }
+        Verb::Suspend(args) => scope::enter(None, move |scope| moving::suspend(scope, &args)),
+        Verb::Resume(args) if keeper => {
+            let keeper = background::Keeper::new();
+            scope::enter(None, move |scope| moving::resume(scope, &args, keeper))
+        }
+        Verb::Migrate(args) if keeper => {
+            let keeper = background::Keeper::new();
+            scope::enter(None, move |scope| moving::migrate(scope, &args, keeper))
+        }
+        Verb::Resume(args) => scope::enter(args.timeout, background::start_keeper),
+        Verb::Migrate(args) => scope::enter(args.timeout, background::start_keeper),
+        Verb::Tickets(args) => scope::enter(None, move |scope| tickets::tickets(scope, &args)),
         Verb::Logs(args) => scope::enter(None, move |_| logs::logs(&args)),
         Verb::Trace(args) => scope::enter(None, move |_| trace::trace(&args)),
         Verb::Measure { run, json } => {

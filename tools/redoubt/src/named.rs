@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
-use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, Unattested};
+use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, NamedGuest, Unattested};
 use redoubt_setup::spelling;
 use serde_json::json;
 
 use crate::{
     args::{Exec, MachineChoice, Start},
-    background::Keeper,
+    background::{Keeper, Report},
     image::Task,
     progress, run,
     scope::Scope,
@@ -20,7 +20,7 @@ const HEADINGS: [&str; 6] = ["NAME", "KIND", "CPUS", "MEMORY", "UP", "PORTS"];
 
 /// The work of `start`, which its keeper does: boots the guest, and holds it until it ends.
 pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
-    let guest = keeper.release_after(scope, || {
+    let guest = keeper.release_after(scope, |_| {
         let images = Images::get()?;
         let mut prepared = args.boot.prepare(&images)?;
         let owner = args.boot.identity.owner()?;
@@ -33,14 +33,13 @@ pub fn keep(scope: &Scope, args: &Start, keeper: Keeper) -> Result<u8> {
             true => task.begin(&guest)?,
             false => Some(Unattested::OwnInitrd),
         })?;
-        Ok(guest)
+        Ok((guest, Report::default()))
     })?;
     guest.wait().map(|()| 0)
 }
 
 pub fn exec(scope: &Scope, args: &Exec) -> Result<u8> {
-    let folder = folder_of(&args.name, &args.machine)?;
-    let guest = folder.guest(&args.name).map_err(|error| suggest(error, &args.name, &folder))?;
+    let guest = find(&args.name, &args.machine)?;
     let agent = guest.connect_agent(&args.identity.owner()?)?;
     session::run_command(scope, agent, &args.command, |error| guest.explain(error))
 }
@@ -63,6 +62,12 @@ pub fn ps(machine: &MachineChoice, json: bool) -> Result<u8> {
         stdio::print(table(&rows.collect::<Vec<_>>()))?;
     }
     Ok(0)
+}
+
+/// The running guest of this name.
+pub fn find(name: &str, machine: &MachineChoice) -> Result<NamedGuest> {
+    let folder = folder_of(name, machine)?;
+    folder.guest(name).map_err(|error| suggest(error, name, &folder))
 }
 
 fn folder_of(guest: &str, machine: &MachineChoice) -> Result<MachineFolder> {

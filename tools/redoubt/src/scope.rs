@@ -58,6 +58,18 @@ impl Scope {
         self.undo.lock().unwrap().push(Box::new(undo));
     }
 
+    /// For work that must wind itself up: an early end calls `interrupt`, and then waits until the
+    /// result has been dropped.
+    pub fn await_work(&self, interrupt: impl FnOnce() + Send + 'static) -> Sender<()> {
+        let (working, finished) = mpsc::channel();
+        self.defer(move || {
+            interrupt();
+            let _ = finished.recv();
+            Ok(())
+        });
+        working
+    }
+
     /// Ends the process as `SIGTERM` would.
     pub fn terminate(&self) {
         let _ = self.events.send(Event::Signal(SIGTERM));

@@ -59,9 +59,14 @@ pub fn note(text: impl fmt::Display) -> Result<()> {
 }
 
 /// Writes the one object of a verb's `--json` to stdout, with the version of its form.
-pub fn print_json(mut object: serde_json::Value) -> Result<()> {
+pub fn print_json(object: serde_json::Value) -> Result<()> {
+    write(Pipe::Stdout, json_output(object).as_bytes())
+}
+
+/// What [`print_json`] writes.
+pub fn json_output(mut object: serde_json::Value) -> String {
     object["version"] = JSON_VERSION.into();
-    print(format_args!("{object:#}"))
+    format!("{object:#}\n")
 }
 
 /// Passes standard input to `send` in the background, until that fails. At its end, `send` gets

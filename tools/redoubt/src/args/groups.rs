@@ -172,8 +172,8 @@ impl GuestArgs {
 }
 
 #[derive(Debug, Args)]
-#[command(next_help_heading = "Machine")]
-struct HardwareArgs {
+#[command(next_help_heading = "Machine", about = None, long_about = None)]
+pub struct HardwareArgs {
     /// The machine's CPUs, 1 to 8 [default: what suits the guest]
     #[arg(long, value_name = "N", allow_hyphen_values = true)]
     host_cpus: Option<u32>,
@@ -198,6 +198,24 @@ struct HardwareArgs {
     trace: Option<TraceFile>,
 }
 
+impl HardwareArgs {
+    pub fn options(&self, identity: &IdentityArgs) -> MachineOptions {
+        MachineOptions {
+            qemu: self.qemu.clone(),
+            firmware: self.firmware.clone(),
+            vendor: identity.vendor.clone(),
+            cpus: self.host_cpus,
+            memory: self.host_memory,
+            icount: self.icount,
+            probes: Probes {
+                gdb: self.gdb,
+                logs: LogStore::of_user().ok(),
+                trace: self.trace.clone(),
+            },
+        }
+    }
+}
+
 impl BootArgs {
     pub fn prepare(&self, images: &Images) -> Result<PreparedGuest> {
         match &self.sealed.image {
@@ -207,20 +225,7 @@ impl BootArgs {
     }
 
     pub fn machine_options(&self) -> MachineOptions {
-        let hardware = &self.hardware;
-        MachineOptions {
-            qemu: hardware.qemu.clone(),
-            firmware: hardware.firmware.clone(),
-            vendor: self.identity.vendor.clone(),
-            cpus: hardware.host_cpus,
-            memory: hardware.host_memory,
-            icount: hardware.icount,
-            probes: Probes {
-                gdb: hardware.gdb,
-                logs: LogStore::of_user().ok(),
-                trace: hardware.trace.clone(),
-            },
-        }
+        self.hardware.options(&self.identity)
     }
 
     /// With no guest to size, `--cpus` and `--memory` size the machine.

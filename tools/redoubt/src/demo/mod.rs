@@ -3,6 +3,7 @@
 mod attestation;
 mod isolation;
 mod lockbox;
+mod migration;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -18,6 +19,8 @@ pub enum Demo {
     Attestation,
     /// A sealed image opens on the machine that its owner authorized, and on no other
     Lockbox,
+    /// A running realm moves to another machine, as ciphertext, and cannot be cloned on the way
+    Migration,
 }
 
 /// Runs `demo`, or lists them all.
@@ -26,6 +29,7 @@ pub fn run(scope: &Scope, demo: Option<Demo>) -> Result<u8> {
         Some(Demo::Isolation) => isolation::run(scope)?,
         Some(Demo::Attestation) => attestation::run(scope)?,
         Some(Demo::Lockbox) => lockbox::run(scope)?,
+        Some(Demo::Migration) => migration::run(scope)?,
         None => {
             for (name, summary) in all() {
                 stdio::print(format_args!("{name:14}{summary}"))?;
