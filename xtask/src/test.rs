@@ -51,7 +51,7 @@ const SUITES: &[Suite] = &[
             &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor],
             &[Part::Sysroot],
         ],
-        slow_needs: &[&[Part::DebianRoots, Part::Bare]],
+        slow_needs: &[&[Part::DebianRoots, Part::Bare, Part::Workloads]],
     },
     Suite { name: "unit", home: Home::Rest, needs: &[], slow_needs: &[] },
     Suite {

@@ -17,6 +17,7 @@ mod isolation;
 mod kept;
 mod kernels;
 mod measured_boot;
+mod moving;
 mod payloads;
 mod refusals;
 mod rootfs;

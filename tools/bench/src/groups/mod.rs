@@ -7,6 +7,7 @@ mod compute;
 mod emulator;
 mod guests;
 mod lending;
+mod migration;
 mod network;
 mod sealed;
 
@@ -40,6 +41,8 @@ pub enum Group {
     Network,
     /// The monitor's own memory
     Memory,
+    /// The pause of a migrating realm of 256 MiB, against the whole transfer
+    Migration,
 }
 
 impl Group {
@@ -49,7 +52,7 @@ impl Group {
             Self::Calls => &["rmi-bench"],
             Self::Emulator => &["rmi-bench", "unpatched-qemu"],
             Self::Ranges | Self::Memory => &["bare"],
-            Self::Boot | Self::Sealed => &["linux", "rootfs"],
+            Self::Boot | Self::Sealed | Self::Migration => &["linux", "rootfs"],
             Self::Compute | Self::Block | Self::Network => &["linux", "rootfs", "workloads"],
         };
         [&["qemu", "monitor", "redoubt"], own].concat()
@@ -67,6 +70,7 @@ impl Group {
             Self::Block => block::measure(lab),
             Self::Network => network::measure(lab),
             Self::Memory => lending::measure_memory(lab),
+            Self::Migration => migration::measure(lab),
         }?;
         figures.iter().try_for_each(Figure::check)?;
         Ok(Measurement { group: self, computer: computer()?, figures })
