@@ -114,6 +114,9 @@ impl Machine {
                 Err(error).with_context(|| format!("the device {kind:?} failed"))
             })?;
         }
+        if options.movable {
+            vm.allow_grants()?;
+        }
         if options.plan.is_some() {
             bus.add(MAILBOX, Arc::new(Mailbox::new(memory, endings.clone())));
         }

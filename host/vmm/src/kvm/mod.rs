@@ -3,6 +3,7 @@
 mod cpus;
 mod features;
 mod gic;
+mod grants;
 mod promote;
 mod realm;
 pub mod transfer;
