@@ -54,17 +54,22 @@ pub fn require_realm() -> Result<()> {
     Ok(())
 }
 
+/// Opens a realm's device, whose driver the kernel's `option` builds.
+pub fn open_device(path: &str, option: &str) -> Result<File> {
+    require_realm()?;
+    match File::open(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            bail!("there is no {path}: the guest's kernel needs {option}")
+        }
+        opened => opened.with_context(|| format!("cannot open {path}")),
+    }
+}
+
 pub struct Driver(File);
 
 impl Driver {
     pub fn open() -> Result<Self> {
-        require_realm()?;
-        match File::open(DEVICE) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!("there is no {DEVICE}: the guest's kernel needs CONFIG_REDOUBT_GUEST")
-            }
-            opened => opened.map(Self).with_context(|| format!("cannot open {DEVICE}")),
-        }
+        open_device(DEVICE, "CONFIG_REDOUBT_GUEST").map(Self)
     }
 
     /// The realm's personalization value.

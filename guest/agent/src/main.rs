@@ -4,6 +4,7 @@
 
 mod approval;
 mod driver;
+mod grant;
 mod identity;
 mod link;
 mod orphan;

@@ -14,7 +14,7 @@ use zerocopy::FromZeros;
 
 use crate::driver::Driver;
 use crate::seal::{self, Kind, MAX_SIZE};
-use crate::{NAME, approval, sealed, token, ultracall};
+use crate::{NAME, approval, grant, sealed, token, ultracall};
 
 const USAGE: &str = "\
 usage: redoubt-guest secret NAME
@@ -39,6 +39,7 @@ const MISUSE: u8 = 2;
 #[derive(Debug, PartialEq, Eq)]
 enum Verb {
     Help,
+    Grant(grant::Request),
     Secret(String),
     Token(Challenge),
     Seal(Sealing),
@@ -71,6 +72,9 @@ pub fn run() -> ExitCode {
 
 fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Verb> {
     let mut parser = Parser::from_args(arguments);
+    if let Some(verb) = parser.raw_args()?.next_if(|word| grant::VERBS.iter().any(|&v| word == v)) {
+        return grant::Request::parse(&verb.string()?, &mut parser).map(Verb::Grant);
+    }
     let (mut words, mut sealing) = (Vec::new(), None::<Sealing>);
     while let Some(argument) = parser.next()? {
         match argument {
@@ -105,7 +109,8 @@ fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Ver
 
 fn output_of(verb: Verb) -> Result<Vec<u8>> {
     match verb {
-        Verb::Help => Ok(format!("{USAGE}\n").into_bytes()),
+        Verb::Help => Ok(format!("{USAGE}\n\n{}\n", grant::USAGE).into_bytes()),
+        Verb::Grant(request) => request.make().map(String::into_bytes),
         Verb::Secret(name) => sealed::secret(&name),
         Verb::Call(request) => request.make().map(String::into_bytes),
         Verb::Token(challenge) => token::request(&challenge),
