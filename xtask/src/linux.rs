@@ -11,7 +11,9 @@ use crate::tree::Tree;
 use crate::{files, patches, reference};
 
 /// The folders of Linux's patches, in the order in which they apply.
-pub const PATCHES: &[&str] = &["host-kernel-patches", "guest-kernel-patches"];
+pub const PATCHES: &[&str] = &["host-kernel-patches", GUEST_PATCHES];
+/// The second of those.
+pub const GUEST_PATCHES: &str = "guest-kernel-patches";
 const CONFIG: &str = "host-kernel-patches/redoubt.config";
 
 /// Linux 7.3.

@@ -7,6 +7,7 @@ mod checkout;
 mod conda;
 mod dist;
 mod export;
+mod guest_c;
 mod lint;
 mod linux;
 mod parts;

@@ -13,8 +13,8 @@ use zerocopy::IntoBytes;
 use crate::checkout::Checkout;
 use crate::step::Step;
 use crate::{
-    busybox, files, linux, qemu, reference, rootfs, rust, spelling, system, traced, update,
-    workloads,
+    busybox, files, guest_c, linux, qemu, reference, rootfs, rust, spelling, system, traced,
+    update, workloads,
 };
 
 /// The programs in the flash, in order.
@@ -43,6 +43,10 @@ pub enum Part {
     Bare,
     /// The benchmark payload.
     RmiBench,
+    /// The C headers of the guest's drivers.
+    GuestHeaders,
+    /// The program that moves data between realms, for the benchmarks.
+    GrantBench,
     /// The programs that the benchmarks run in guests.
     Workloads,
     /// Debian's own kernel, for the tests.
@@ -67,6 +71,8 @@ const NAMES: &[(&str, Part)] = &[
     ("redoubt", Part::Redoubt),
     ("bare", Part::Bare),
     ("rmi-bench", Part::RmiBench),
+    ("guest-headers", Part::GuestHeaders),
+    ("grant-bench", Part::GrantBench),
     ("workloads", Part::Workloads),
     ("debian-kernel", Part::DebianKernel),
     ("updated-monitor", Part::UpdatedMonitor),
@@ -146,6 +152,8 @@ impl Part {
             Self::DebianKernel => {
                 files::link(&linux::debian_kernel(checkout)?, &image("debian-kernel"))
             }
+            Self::GuestHeaders => guest_c::build_headers(checkout),
+            Self::GrantBench => guest_c::build_grant_bench(checkout),
             Self::Workloads => files::link(&workloads::get(&checkout.cache)?, &image("workloads")),
             Self::DebianRoots => workloads::ROOTS
                 .iter()

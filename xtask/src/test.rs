@@ -49,7 +49,7 @@ const SUITES: &[Suite] = &[
             Part::MACHINE,
             Part::OPTIONAL,
             &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor],
-            &[Part::Sysroot],
+            &[Part::Sysroot, Part::GuestHeaders],
         ],
         slow_needs: &[&[Part::DebianRoots, Part::Bare, Part::Workloads]],
     },
@@ -58,7 +58,11 @@ const SUITES: &[Suite] = &[
         name: "bench",
         home: Home::Bench,
         needs: &[&[Part::Qemu, Part::Monitor, Part::Redoubt, Part::RmiBench]],
-        slow_needs: &[Part::MACHINE, &[Part::Bare, Part::Workloads, Part::UnpatchedQemu]],
+        slow_needs: &[
+            Part::MACHINE,
+            &[Part::Bare, Part::Workloads, Part::UnpatchedQemu],
+            &[Part::GrantBench],
+        ],
     },
     Suite { name: "doc", home: Home::Documentation, needs: &[], slow_needs: &[] },
 ];
