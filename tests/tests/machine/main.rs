@@ -9,6 +9,7 @@ mod cpu_features;
 mod debugging;
 mod devices;
 mod ending;
+mod grants;
 mod guest_driver;
 mod guests;
 mod hostile_host;
