@@ -27,8 +27,13 @@ impl Shell {
         let mut programs = lab.image("workloads").join(workloads).into_os_string();
         // With a bare `/` the folder would go inside the root, and not merge with it.
         programs.push(":/.");
+        Self::open_with(lab, name, &[&["--add".into(), programs], options].concat())
+    }
+
+    /// The same, with only what the `options` add.
+    pub fn open_with(lab: &Lab, name: &str, options: &[OsString]) -> Result<Self> {
         let mut run = lab.run_for(lab.rounds + 1);
-        run.arg("--machine").arg(lab.scratch("machine")).arg("--add").arg(programs).args(options);
+        run.arg("--machine").arg(lab.scratch("machine")).args(options);
         Self::start(run.args(["--", "sh"]), lab.scratch(name).with_extension("log"))
     }
 

@@ -5,6 +5,7 @@ mod boot;
 mod calls;
 mod compute;
 mod emulator;
+mod grants;
 mod guests;
 mod lending;
 mod migration;
@@ -39,6 +40,8 @@ pub enum Group {
     Block,
     /// Redis and iperf3, likewise
     Network,
+    /// Moving data between two realms, through a grant against the virtual network
+    Grants,
     /// The monitor's own memory
     Memory,
     /// The pause of a migrating realm of 256 MiB, against the whole transfer
@@ -53,6 +56,7 @@ impl Group {
             Self::Emulator => &["rmi-bench", "unpatched-qemu"],
             Self::Ranges | Self::Memory => &["bare"],
             Self::Boot | Self::Sealed | Self::Migration => &["linux", "rootfs"],
+            Self::Grants => &["linux", "rootfs", "grant-bench"],
             Self::Compute | Self::Block | Self::Network => &["linux", "rootfs", "workloads"],
         };
         [&["qemu", "monitor", "redoubt"], own].concat()
@@ -69,6 +73,7 @@ impl Group {
             Self::Compute => compute::measure(lab),
             Self::Block => block::measure(lab),
             Self::Network => network::measure(lab),
+            Self::Grants => grants::measure(lab),
             Self::Memory => lending::measure_memory(lab),
             Self::Migration => migration::measure(lab),
         }?;
