@@ -127,15 +127,14 @@ impl KnownAgent {
         let is_known = self.key == Some(peer.key);
         if let Some((realm, anchor)) = attestable {
             let check = |token: &Vec<u8>| {
-                let verify = |challenge| realm.verify(token, challenge, anchor, attached, owner);
-                let claims = verify(realm.challenge);
+                let token = Token::parse(token)?;
+                let marked = challenge_after_move(&realm.challenge);
+                let has_moved = is_known && token.unverified_claims().realm.challenge == marked;
+                let challenge = if has_moved { marked } else { realm.challenge };
+                let claims = realm.verify(token, challenge, anchor, attached, owner)?;
                 // Its first token has vouched for its key, and commands may have extended the REM.
-                let has_moved = || verify(challenge_after_move(&realm.challenge)).is_ok();
-                if claims.is_err() && is_known && has_moved() {
-                    return Ok(());
-                }
                 ensure!(
-                    vouches_for(&claims?, &peer.key),
+                    has_moved || vouches_for(&claims, &peer.key),
                     "the channel key check failed: the token is genuine, but whoever sent it is not the realm's agent"
                 );
                 Ok(())
@@ -156,7 +155,7 @@ impl KnownAgent {
 impl KnownRealm {
     fn verify(
         &self,
-        token: &[u8],
+        token: Token,
         challenge: Challenge,
         anchor: &Anchor,
         attached: &Attached,
@@ -169,7 +168,7 @@ impl KnownRealm {
         expected.allow_traced = attached.trace.is_some();
         expected.allow_debugger = attached.debugger.is_some();
         let anchors = Anchors::from_sec1(anchor.public_key())?;
-        Ok(Token::parse(token)?.verify(&anchors, &expected)?.realm)
+        Ok(token.verify(&anchors, &expected)?.realm)
     }
 }
 

@@ -1,14 +1,17 @@
 //! Who may move, and where to.
 
 use std::fs;
+use std::sync::Arc;
 
 use redoubt_abi::measurement::Measurement;
 use redoubt_abi::movable::transfer::permit_message;
 use redoubt_identity::{Machine, Owner, Vendor};
+use redoubt_protocol::host::GuestId;
 use redoubt_protocol::transfer::export::Export;
 use redoubt_protocol::transfer::{Papers, Part, Purpose, Signed};
 use zerocopy::IntoBytes;
 
+use crate::hostile_host::{Conduct, HostileHost, MACHINE};
 use crate::moving::{PRIVATE, SHARED, SMALL, Site, file_holds, owner};
 use crate::sandbox::Sandbox;
 
@@ -80,4 +83,24 @@ fn the_monitor_wants_its_vendors_certificate_and_the_owners_permit_and_gives_onl
     fs::write(sandbox.path("seen"), seen.concat()).unwrap();
     assert!(file_holds(sandbox, "seen", SHARED) && !file_holds(sandbox, "seen", PRIVATE));
     site.assert_runs("web");
+}
+
+#[test]
+fn a_realm_that_has_moved_does_not_pass_for_a_new_one() {
+    let sandbox = Sandbox::new();
+    let site = Site::boot(&sandbox, MACHINE);
+    site.start("used", "");
+    site.redoubt("suspend used file").success();
+
+    // The host keeps the owner's challenge from it, so that it still has a token to give.
+    let host = HostileHost::of(&sandbox);
+    host.behave(Conduct::Meddle(Arc::new(|_, _| Ok(()))));
+    site.redoubt("resume file").fails_naming(&["has arrived, but", "channel"]);
+    assert_eq!(site.guests(), ["used"]);
+
+    host.behave(Conduct::Divert(GuestId(2)));
+    let mark = hex::encode("redoubt: the realm has moved");
+    site.redoubt(&format!("run {SMALL}")).fails_naming(&["challenge check failed", &mark]);
+    host.behave(Conduct::Honest);
+    site.redoubt(&format!("run {SMALL}")).success();
 }
