@@ -21,7 +21,7 @@ use crate::sandbox::Sandbox;
 /// The machine that `start` uses, from the sandbox's working directory.
 pub const MACHINE: &str = "redoubt/machine";
 /// How the supervisor's request for a stream is encoded.
-const STREAM_REQUEST: u8 = 1;
+pub const STREAM_REQUEST: u8 = 1;
 
 /// All that the host is given to start a guest from.
 #[derive(Clone)]

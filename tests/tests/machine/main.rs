@@ -28,6 +28,7 @@ mod sealed;
 mod sealing;
 mod secure_boot;
 mod slow;
+mod streams;
 mod terminal;
 mod tooling;
 mod tracing;
