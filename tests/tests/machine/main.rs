@@ -8,6 +8,7 @@ mod command;
 mod cpu_features;
 mod debugging;
 mod devices;
+mod dumps;
 mod ending;
 mod grants;
 mod guest_driver;

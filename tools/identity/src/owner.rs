@@ -6,6 +6,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use curve25519_dalek::MontgomeryPoint;
 use ed25519_dalek::{Signer, SigningKey};
 use hkdf::Hkdf;
 use redoubt_abi::{
@@ -62,6 +63,12 @@ impl Owner {
             .expand(context, &mut *key)
             .expect("HKDF gives up to 8160 bytes");
         key
+    }
+
+    /// The X25519 secret that the owner shares with `peer`. Dumps are encrypted under such secrets.
+    pub fn agree(&self, peer: &[u8; 32]) -> Zeroizing<[u8; 32]> {
+        let secret = Zeroizing::new(self.0.to_scalar_bytes());
+        Zeroizing::new(MontgomeryPoint(*peer).mul_clamped(*secret).0)
     }
 
     /// Lets realms with this `rim` have the owner's sealing keys.

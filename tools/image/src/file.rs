@@ -62,7 +62,8 @@ impl Draft {
         let name = OsString::from_iter([".".as_ref(), name, ".draft".as_ref()]);
         let path = target.with_file_name(name);
         loop {
-            let created = File::options().write(true).create_new(true).mode(mode).open(&path);
+            let created =
+                File::options().read(true).write(true).create_new(true).mode(mode).open(&path);
             let (file, is_new) = match created {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {
                     let is_plain = path.symlink_metadata().map_or(true, |old| old.is_file());
@@ -101,6 +102,12 @@ impl Draft {
             draft.rename().with_context(|| failure(draft))?;
         }
         self.rename().with_context(|| unwritable(&self.target))
+    }
+
+    /// Puts a file in place that goes with no image.
+    pub fn finish_alone(self) -> Result<()> {
+        let finished = self.file.sync_all().map_err(Into::into).and_then(|()| self.rename());
+        finished.with_context(|| format!("cannot write {}", self.target.display()))
     }
 
     fn write(&self, image: &Image) -> Result<()> {

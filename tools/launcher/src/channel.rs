@@ -4,7 +4,8 @@ use std::{io, os::unix::net::UnixStream, time::Duration};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use redoubt_abi::{
-    measurement::Measurement,
+    measurement::{HashAlgorithm, Measurement},
+    movable::{self, Name},
     ultra::{OwnerKey, personalization},
 };
 use redoubt_channel::{
@@ -58,6 +59,14 @@ impl KnownAgent {
             realm.challenge = new_challenge()?;
         }
         Ok(self)
+    }
+
+    /// The name of its realm, given that one's `personalization` value.
+    pub fn realm_name(&self, personalization: &[u8; 64]) -> Option<Name> {
+        let (rim, key) = (&self.realm.as_ref()?.rim, self.key.as_ref()?);
+        let hashes = [HashAlgorithm::Sha256, HashAlgorithm::Sha512];
+        let hash = hashes.into_iter().find(|hash| hash.digest_size() == rim.len())?;
+        Some(movable::name(rim, personalization, &key_rem(hash, key)))
     }
 
     /// Whether a channel has been opened to it.
@@ -174,9 +183,13 @@ impl KnownRealm {
 
 /// Any program in a realm can get a token, but only the first could put its key into a zero REM.
 fn vouches_for(realm: &RealmClaims, key: &AgentKey) -> bool {
+    realm.extensible_measurements[KEY_REM] == key_rem(realm.hash, key)
+}
+
+fn key_rem(hash: HashAlgorithm, key: &AgentKey) -> Vec<u8> {
     let mut rem = Measurement::default();
-    rem.extend_rem(realm.hash, &key_statement(key));
-    realm.extensible_measurements[KEY_REM] == rem.as_bytes()[..realm.hash.digest_size()]
+    rem.extend_rem(hash, &key_statement(key));
+    rem.as_bytes()[..hash.digest_size()].to_vec()
 }
 
 pub(crate) fn padded(digest: &[u8]) -> Measurement {

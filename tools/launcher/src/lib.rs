@@ -10,6 +10,7 @@
 //! | Run a command in a guest | [`Agent`] |
 //! | Reach a guest that another process started | [`MachineFolder`], [`NamedGuest`] |
 //! | Suspend, resume or migrate a realm | [`Departure`], [`StoredRealm`] |
+//! | Dump a realm, or read its audit log | [`NamedGuest::dump`], [`NamedGuest::audit`] |
 //!
 //! Whatever this library starts ends with the process that holds it, even after `kill -9`.
 //! Errors are for people: print them with `{:#}`.
@@ -32,11 +33,13 @@
 
 mod additions;
 mod agent;
+mod audit;
 mod backtrace;
 mod boot;
 mod channel;
 pub mod cpio;
 mod disk;
+mod dump;
 mod emulator;
 mod folder;
 mod forward;
@@ -71,6 +74,7 @@ mod walk;
 mod wire;
 
 pub use redoubt_channel::new_challenge;
+pub use redoubt_dump::Dump;
 pub use redoubt_identity::{Anchor, Owner};
 pub use redoubt_layout::{CpuFeatures, HashAlgorithm, Rim};
 pub use redoubt_protocol::command;
@@ -79,6 +83,7 @@ pub use redoubt_verifier as verifier;
 pub use self::{
     additions::Addition,
     agent::{Agent, Outcome, Unattested, Visit},
+    audit::Audit,
     emulator::Emulator,
     folder::{Claim, MachineFolder},
     forward::Forward,

@@ -8,6 +8,7 @@ use std::{
 };
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
+use redoubt_abi::movable::Name;
 use redoubt_channel::Purpose;
 use redoubt_protocol::{
     host::{self, GuestId},
@@ -69,6 +70,11 @@ impl GuestRecord {
     /// Whether another process has all that it needs to reach the guest.
     pub(crate) fn is_up(&self) -> bool {
         self.id.is_some() && self.agent.as_ref().is_none_or(KnownAgent::has_answered)
+    }
+
+    /// Its name in the monitor's eyes, if it is `owner`'s realm and its agent has answered.
+    pub(crate) fn realm_name(&self, owner: &Owner) -> Option<Name> {
+        self.agent.as_ref()?.realm_name(&owner.personalization())
     }
 
     /// How long the guest has been running.
@@ -164,7 +170,7 @@ pub struct NamedGuest {
     pub(crate) record: GuestRecord,
     watch: UnixStream,
     patience: Duration,
-    attached: Attached,
+    pub(crate) attached: Attached,
 }
 
 impl NamedGuest {

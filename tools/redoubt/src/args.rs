@@ -87,6 +87,12 @@ pub enum Verb {
     Migrate(crate::moving::Migrate),
     /// List the tickets of the realms that can be resumed on a machine, or give some up
     Tickets(crate::tickets::Tickets),
+    /// Copy a --movable realm's memory and registers to a file that only its owner can read
+    Dump(crate::dump::MakeDump),
+    /// Decrypt a dump, and make a core file of it for gdb
+    Core(crate::dump::MakeCore),
+    /// Fetch and verify the monitor's log of what it has refused a realm's host
+    Audit(crate::audit::Audit),
     /// Show each layer's console, from a machine that is up or from the last run
     Logs(crate::logs::Logs),
     /// List, sum up or export the calls that --trace has recorded

@@ -1,12 +1,14 @@
 //! `redoubt`: runs Linux guests in Arm CCA realms, on an emulated machine.
 
 mod args;
+mod audit;
 mod authorize;
 mod background;
 mod cache;
 mod completions;
 mod demo;
 mod doctor;
+mod dump;
 mod image;
 mod inspect;
 mod keyserver;
@@ -77,6 +79,9 @@ fn main() {
         Verb::Resume(args) => scope::enter(args.timeout, background::start_keeper),
         Verb::Migrate(args) => scope::enter(args.timeout, background::start_keeper),
         Verb::Tickets(args) => scope::enter(None, move |scope| tickets::tickets(scope, &args)),
+        Verb::Dump(args) => scope::enter(None, move |_| dump::dump(&args)),
+        Verb::Core(args) => scope::enter(None, move |_| dump::core(&args)),
+        Verb::Audit(args) => scope::enter(None, move |_| audit::audit(&args)),
         Verb::Logs(args) => scope::enter(None, move |_| logs::logs(&args)),
         Verb::Trace(args) => scope::enter(None, move |_| trace::trace(&args)),
         Verb::Measure { run, json } => {

@@ -116,7 +116,7 @@ pub fn clock(duration: Duration) -> String {
     format!("{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
-fn table<const N: usize>(rows: &[[String; N]]) -> String {
+pub fn table<const N: usize>(rows: &[[String; N]]) -> String {
     let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max();
     let line = |row: &[String; N]| {
         let pad = |(column, cell)| format!("{cell:0$}  ", width(column).unwrap_or(0));

@@ -22,7 +22,7 @@ pub use redoubt_abi::trace::{Caller, Exit};
 
 pub use self::{
     event::{Answer, Call, End, Event, What},
-    names::{Named, Value, known_names},
+    names::{Named, Value, call_name, known_names, status_name},
     pairing::{MAX_WAITING, Trace},
     records::Error,
 };

@@ -4,7 +4,7 @@ use std::{borrow::Cow, fmt};
 
 use redoubt_abi::{
     call::Status,
-    catalog::{self, Field, Form, INTERFACES, Interface},
+    catalog::{self, Field, Form, INTERFACES, Interface, Side},
     rmi::ExitReason,
 };
 use zerocopy::IntoBytes;
@@ -65,15 +65,35 @@ fn name(interface: &Interface, call: &catalog::Call) -> String {
     format!("{}_{}", interface.prefix, call.name)
 }
 
+/// The name of the call that `side` makes with this `number`, or such as `SMC_0x82000000`.
+pub fn call_name(side: Side, number: u32) -> String {
+    let known = catalog::find(side, number).map(|(interface, call)| name(interface, call));
+    known.unwrap_or_else(|| format!("SMC_{number:#010x}"))
+}
+
+/// The name of a `status` of that call. That of PSCI may be a value, and is then a number.
+pub fn status_name(side: Side, number: u32, status: Status) -> String {
+    let known = catalog::find(side, number).map_or(&[][..], |(interface, _)| interface.statuses);
+    let named = |status| known.iter().find(|known| known.1 == status).map(|known| known.0);
+    // The second byte of RMI's status is an index: for `ERROR_RTT`, the level.
+    let (code, index) = (Status(status.0 & !0xff00), (status.0 >> 8) as i8);
+    match (status, named(status), named(code)) {
+        (Status::SUCCESS, ..) => "SUCCESS".to_owned(),
+        (Status::NOT_SUPPORTED, ..) => "NOT_SUPPORTED".to_owned(),
+        (_, Some(name), _) if name != "ERROR_RTT" => name.to_owned(),
+        (.., Some(name)) => format!("{name}({index})"),
+        _ => Value::Number(status.0).to_string(),
+    }
+}
+
 impl Event {
     /// Such as `RMI_REC_ENTER` or `EXIT_IRQ`, or `SMC_0x82000000` if the caller has no such call.
     pub fn name(&self) -> String {
-        match (&self.what, self.declaration()) {
-            (_, Some((interface, call))) => name(interface, call),
-            (What::Call(call), None) => format!("SMC_{:#010x}", call.number),
-            (What::Exit(exit), None) => known_exit(exit)
+        match &self.what {
+            What::Call(call) => call_name(self.caller.side(), call.number),
+            What::Exit(exit) => known_exit(exit)
                 .map_or_else(|| format!("EXIT_{}", exit.reason), |(_, name)| name.to_owned()),
-            (What::Boot, None) => BOOT.to_owned(),
+            What::Boot => BOOT.to_owned(),
         }
     }
 
@@ -96,18 +116,8 @@ impl Event {
 
     /// The name of its answer's status. That of PSCI may be a value, and is then a number.
     pub fn status(&self) -> Option<String> {
-        let status = self.answer()?.status;
-        let known = self.declaration().map_or(&[][..], |(interface, _)| interface.statuses);
-        let named = |status| known.iter().find(|known| known.1 == status).map(|known| known.0);
-        // The second byte of RMI's status is an index: for `ERROR_RTT`, the level.
-        let (code, index) = (Status(status.0 & !0xff00), (status.0 >> 8) as i8);
-        Some(match (status, named(status), named(code)) {
-            (Status::SUCCESS, ..) => "SUCCESS".to_owned(),
-            (Status::NOT_SUPPORTED, ..) => "NOT_SUPPORTED".to_owned(),
-            (_, Some(name), _) if name != "ERROR_RTT" => name.to_owned(),
-            (.., Some(name)) => format!("{name}({index})"),
-            _ => Value::Number(status.0).to_string(),
-        })
+        let What::Call(call) = &self.what else { return None };
+        Some(status_name(self.caller.side(), call.number, self.answer()?.status))
     }
 
     /// Whether it is a call that was refused.

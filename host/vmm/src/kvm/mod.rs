@@ -1,5 +1,6 @@
 //! Building the guest in KVM, from its boot plan.
 
+mod audit;
 mod cpus;
 mod features;
 mod gic;

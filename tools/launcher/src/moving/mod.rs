@@ -111,7 +111,7 @@ fn describe(error: io::Error, explain: impl FnOnce(Error) -> Error) -> Error {
 }
 
 /// The keys of the machine in `folder`.
-fn identity_in(folder: &MachineFolder) -> Result<redoubt_identity::Machine> {
+pub(crate) fn identity_in(folder: &MachineFolder) -> Result<redoubt_identity::Machine> {
     let missing = || anyhow!("there is no machine in {}", folder.path().display());
     redoubt_identity::Machine::open(folder.path())?.ok_or_else(missing)
 }

@@ -87,7 +87,7 @@ impl Verify {
 }
 
 /// Reads up to one byte beyond `limit`, which the verifier then refuses.
-fn read(what: &str, path: &Path, limit: usize) -> Result<Vec<u8>, String> {
+pub fn read(what: &str, path: &Path, limit: usize) -> Result<Vec<u8>, String> {
     let (mut bytes, bound) = (Vec::new(), limit as u64 + 1);
     let read = match path == Path::new(STDIN) {
         true => io::stdin().take(bound).read_to_end(&mut bytes),
