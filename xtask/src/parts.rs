@@ -53,7 +53,7 @@ pub enum Part {
     DebianKernel,
     /// A firmware update, for the tests.
     UpdatedMonitor,
-    /// Debian's Python and `cryptsetup`, each as a root file system, for the tests.
+    /// Debian's Python and `cryptsetup`, each as a root file system, for tests and benchmarks.
     DebianRoots,
     /// Rust's library for arm64 Linux if the toolchain lacks it, for the tests.
     Sysroot,

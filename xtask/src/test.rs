@@ -60,7 +60,7 @@ const SUITES: &[Suite] = &[
         needs: &[&[Part::Qemu, Part::Monitor, Part::Redoubt, Part::RmiBench]],
         slow_needs: &[
             Part::MACHINE,
-            &[Part::Bare, Part::Workloads, Part::UnpatchedQemu],
+            &[Part::Bare, Part::Workloads, Part::DebianRoots, Part::UnpatchedQemu],
             &[Part::GrantBench],
         ],
     },

@@ -11,6 +11,10 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::NAME;
 
+/// What it means for a guest to have none.
+pub const MISSING: &str =
+    "the owner has not approved this guest, so it has only the keys of --this-guest";
+
 const FOLDER: &str = "/run/redoubt";
 const FILE: &str = "approval";
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use nix::errno::Errno;
 use redoubt_abi::call::{Registers, Status};
 use redoubt_abi::movable::AGAIN;
+use redoubt_abi::movable::disk::WrappedKey;
 use redoubt_abi::ultra::{Approval, SealingFlags, realm};
 use zerocopy::FromZeros;
 use zeroize::{Zeroize, Zeroizing};
@@ -34,10 +35,20 @@ mod uapi {
         pub key: [u8; 32],
     }
 
+    #[repr(C)]
+    pub struct DiskKey {
+        pub function: u64,
+        pub flags: u64,
+        pub label: [u8; 32],
+        pub approval: super::Approval,
+        pub key: super::WrappedKey,
+    }
+
     nix::ioctl_read!(get_personalization, IOC, 0, [u8; 64]);
     nix::ioctl_write_ptr!(extend, IOC, 1, Extend);
     nix::ioctl_readwrite!(get_sealing_key, IOC, 3, SealingKey);
     nix::ioctl_readwrite!(ultracall, IOC, 4, super::Registers);
+    nix::ioctl_readwrite!(disk_key, IOC, 16, DiskKey);
 }
 
 /// Whether this guest is an ordinary VM, and so has nothing to keep from its host.
@@ -126,14 +137,33 @@ impl Driver {
         label: [u8; 32],
         approval: Approval,
     ) -> Result<Zeroizing<[u8; 32]>> {
-        self.request_key(flags, label, approval).map_err(|errno| match errno {
-            Errno::EKEYREJECTED => anyhow!(
-                "the monitor refuses the owner's sealing key: the owner has not approved this guest"
-            ),
-            Errno::ENOKEY => anyhow!("the machine has no root of trust, and so no sealing keys"),
-            Errno::EOPNOTSUPP => anyhow!("the machine's firmware has no sealing keys"),
-            errno => anyhow!("cannot get a sealing key: {errno}"),
-        })
+        self.request_key(flags, label, approval).map_err(refusal_of_key)
+    }
+
+    /// Makes one of the `DISK_KEY` ultracalls. `None` if the monitor cannot unwrap `key`.
+    pub fn disk_key(
+        &self,
+        function: u32,
+        key: WrappedKey,
+        flags: SealingFlags,
+        label: [u8; 32],
+        approval: Approval,
+    ) -> Result<Option<WrappedKey>> {
+        let mut request =
+            uapi::DiskKey { function: function.into(), flags: flags.bits(), label, approval, key };
+        loop {
+            // SAFETY: the request reads and writes one `DiskKey`, which outlives the call.
+            match unsafe { uapi::disk_key(self.0.as_raw_fd(), &mut request) } {
+                Ok(_) => return Ok(Some(request.key)),
+                Err(Errno::EBADMSG) => return Ok(None),
+                Err(Errno::EAGAIN) => {}
+                Err(Errno::EACCES) => {
+                    bail!("the monitor encrypts disks only for a --movable guest")
+                }
+                Err(Errno::EOPNOTSUPP) => bail!("the machine's firmware encrypts no disks"),
+                Err(errno) => return Err(refusal_of_key(errno)),
+            }
+        }
     }
 
     fn request_key(
@@ -148,5 +178,16 @@ impl Driver {
         let key = Zeroizing::new(request.key);
         request.key.zeroize();
         result.map(|_| key)
+    }
+}
+
+fn refusal_of_key(errno: Errno) -> anyhow::Error {
+    match errno {
+        Errno::EKEYREJECTED => anyhow!(
+            "the monitor refuses the owner's sealing key: the owner has not approved this guest"
+        ),
+        Errno::ENOKEY => anyhow!("the machine has no root of trust, and so no sealing keys"),
+        Errno::EOPNOTSUPP => anyhow!("the machine's firmware has no sealing keys"),
+        errno => anyhow!("cannot get a sealing key: {errno}"),
     }
 }

@@ -3,10 +3,12 @@
 //! Run by hand, it is the guest's [`tool`] for secrets, tokens and sealing.
 
 mod approval;
+mod disk;
 mod driver;
 mod grant;
 mod identity;
 mod link;
+mod mapper;
 mod orphan;
 mod root;
 mod seal;

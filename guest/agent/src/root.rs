@@ -1,7 +1,5 @@
 //! The root in which commands run: the initramfs, the user's `--rootfs`, or a sealed root disk.
 
-mod mapper;
-
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
@@ -14,6 +12,7 @@ use redoubt_disk::{BLOCK_SIZE, HEADER_SIZE, RootKey};
 use redoubt_protocol::guest::NEW_ROOT;
 use zeroize::Zeroizing;
 
+use crate::mapper::{Access, Device};
 use crate::sealed;
 
 const DISK: &str = "/dev/vda";
@@ -49,12 +48,12 @@ fn unlock(key: &Path) -> Result<String> {
     disk.read_exact(header).context("it is truncated: cannot read its LUKS2 header")?;
     let size = disk.seek(SeekFrom::End(0))?;
 
-    let verified = mapper::Device::create("root-verified")?;
+    let verified = Device::create("root-verified")?;
     let crypt_table = key.crypt_table(header, verified.path())?;
     ensure!(size >= key.disk_size(), "it is truncated, to {size} of {} bytes", key.disk_size());
-    verified.load(&key.verity_table(DISK))?;
-    let plain = mapper::Device::create("root")?;
-    plain.load(&crypt_table)?;
+    verified.load(&key.verity_table(DISK), Access::ReadOnly)?;
+    let plain = Device::create("root")?;
+    plain.load(&crypt_table, Access::ReadOnly)?;
     Ok(plain.path().to_owned())
 }
 

@@ -1,4 +1,4 @@
-//! `redoubt-guest secret`, `token`, `seal`, `unseal` and `call`.
+//! `redoubt-guest secret`, `token`, `seal`, `unseal`, `disk` and `call`.
 
 use std::ffi::OsString;
 use std::io::{self, Read, Write};
@@ -14,13 +14,15 @@ use zerocopy::FromZeros;
 
 use crate::driver::Driver;
 use crate::seal::{self, Kind, MAX_SIZE};
-use crate::{NAME, approval, grant, sealed, token, ultracall};
+use crate::{NAME, approval, disk, grant, sealed, token, ultracall};
 
 const USAGE: &str = "\
 usage: redoubt-guest secret NAME
        redoubt-guest token CHALLENGE_HEX
        redoubt-guest seal [--label TEXT] [--this-guest]
        redoubt-guest unseal [--label TEXT] [--this-guest]
+       redoubt-guest disk format|open|keep DEVICE [--label TEXT] [--this-guest]
+       redoubt-guest disk close DEVICE
        redoubt-guest call NAME [NUMBER...]
 
 secret  Writes a secret of the sealed image that this guest was started from.
@@ -28,9 +30,12 @@ token   Writes the realm's attestation token for a challenge of 64 bytes.
 seal    Encrypts stdin, up to 64 MiB, so that it opens only on this machine, in
         the guests that this realm's owner runs.
 unseal  Decrypts stdin. It writes nothing unless all of it is intact.
+disk    Has the monitor encrypt a disk, in a guest that is --movable. `open`
+        prints the device of its plaintext. After a migration, `keep` lets it
+        open on this machine too.
 call    Makes an ultracall, and prints its results. With no name, lists them.
 
---label TEXT  Uses the key of that name. `unseal` needs the same label.
+--label TEXT  Uses the key of that name. Opening needs the same label.
 --this-guest  Seals to guests with this very measurement. `unseal` then takes
               nothing else.";
 
@@ -44,6 +49,7 @@ enum Verb {
     Token(Challenge),
     Seal(Sealing),
     Unseal(Sealing),
+    Disk(disk::Request),
     Call(ultracall::Request),
 }
 
@@ -89,7 +95,7 @@ fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Ver
         }
     }
     let (verb, rest) =
-        words.split_first().context("say `token`, `secret`, `seal`, `unseal` or `call`")?;
+        words.split_first().context("say `token`, `secret`, `seal`, `unseal`, `disk` or `call`")?;
     match verb.as_str() {
         "secret" | "token" | "call" if sealing.is_some() => bail!("`{verb}` takes no options"),
         "secret" => match rest {
@@ -102,6 +108,10 @@ fn parse(arguments: impl IntoIterator<Item = impl Into<OsString>>) -> Result<Ver
         "seal" | "unseal" if !rest.is_empty() => bail!("`{verb}` reads stdin, and takes no file"),
         "seal" => Ok(Verb::Seal(sealing.unwrap_or_default())),
         "unseal" => Ok(Verb::Unseal(sealing.unwrap_or_default())),
+        "disk" => {
+            let Sealing { label, this_guest } = sealing.unwrap_or_default();
+            disk::Request::parse(rest, label, this_guest).map(Verb::Disk)
+        }
         "call" => ultracall::Request::parse(rest).map(Verb::Call),
         _ => bail!("there is no verb {verb:?}"),
     }
@@ -112,6 +122,7 @@ fn output_of(verb: Verb) -> Result<Vec<u8>> {
         Verb::Help => Ok(format!("{USAGE}\n\n{}\n", grant::USAGE).into_bytes()),
         Verb::Grant(request) => request.make().map(String::into_bytes),
         Verb::Secret(name) => sealed::secret(&name),
+        Verb::Disk(request) => request.make().map(String::into_bytes),
         Verb::Call(request) => request.make().map(String::into_bytes),
         Verb::Token(challenge) => token::request(&challenge),
         Verb::Seal(Sealing { label, this_guest }) => {
@@ -141,9 +152,7 @@ fn key(driver: &Driver, kind: Kind, label: &[u8]) -> Result<seal::Key> {
         (Kind::ThisGuest, _) => own_key(),
         (Kind::Owner, Some(approval)) => key(SealingFlags::empty(), approval),
         // A machine with no keys at all is the deeper cause.
-        (Kind::Owner, None) => own_key().and(Err(anyhow!(
-            "the owner has not approved this guest, so it has only the keys of --this-guest"
-        ))),
+        (Kind::Owner, None) => own_key().and(Err(anyhow!(approval::MISSING))),
     }
 }
 
@@ -180,6 +189,9 @@ mod tests {
             ("secret", "one name"),
             ("secret a b", "one name"),
             ("seal secret.txt", "reads stdin"),
+            ("disk open", "one device"),
+            ("disk mount /dev/vda", "say `disk format`"),
+            ("disk close /dev/vda --this-guest", "no options"),
             ("call", "discover FUNCTION"),
             ("call sealing-key 1", "say `call sealing_key FLAGS APPROVAL LABEL LABEL LABEL LABEL`"),
             ("call discover 0x1g", "not a number"),

@@ -20,6 +20,7 @@ mod kept;
 mod kernels;
 mod measured_boot;
 mod moving;
+mod monitor_disks;
 mod payloads;
 mod refusals;
 mod rootfs;

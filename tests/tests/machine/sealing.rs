@@ -49,7 +49,7 @@ impl Stored {
 }
 
 #[track_caller]
-fn assert_lines(output: &str, expected: &[&str]) {
+pub fn assert_lines(output: &str, expected: &[&str]) {
     let is_as_expected = output.lines().zip(expected).all(|(line, part)| line.contains(part));
     assert!(is_as_expected && output.lines().count() == expected.len(), "{output}");
 }

@@ -2,6 +2,7 @@
 
 mod command;
 pub mod conditions;
+pub mod disk;
 pub mod feature;
 pub mod flavour;
 pub mod movable;

@@ -48,13 +48,18 @@ pub fn consent_comes_too_late_after_a_token_a_key_or_a_secret() {
 }
 
 /// The status of each call that needs consent.
-fn attempts(realm: &Realm, rec: &mut Rec, willing: &Realm) -> [Status; 15] {
+fn attempts(realm: &Realm, rec: &mut Rec, willing: &Realm) -> [Status; 20] {
     let (rd, dst, flags) = (realm.rd, memory::pages(1), GrantFlags::empty());
     [
         rec.call(move || Smc.grant_offer(0, page(0), 1, flags, 0, [0; 4])).status,
         rec.call(move || Smc.grant_accept(1, page(PAGES + 1), 1, flags, 0, [0; 4])).status,
         rec.call(|| Smc.grant_state(0)).status,
         rec.call(|| Smc.grant_end(0)).status,
+        rec.call(|| Smc.disk_key_create(page(0))).status,
+        rec.call(|| Smc.disk_key_store(page(0), SealingFlags::THIS_GUEST, page(0), [0; 4])).status,
+        rec.call(|| Smc.disk_key_load(page(0), SealingFlags::THIS_GUEST, page(0), [0; 4])).status,
+        rec.call(|| Smc.disk_encrypt(page(0), page(1), 0, 1)).status,
+        rec.call(|| Smc.disk_decrypt(page(0), page(1), 0, 1)).status,
         Smc.grant_connect(rd, 0, willing.rd, 0).status,
         Smc.grant_connect(willing.rd, 0, rd, 0).status,
         Smc.page_in(rd, delegated(1), page(1), dst, [0; 2]).status,

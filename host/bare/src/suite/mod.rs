@@ -6,6 +6,7 @@ mod audit;
 mod busy_realm;
 mod consent;
 mod debug;
+mod disks;
 mod dma;
 mod el3;
 mod esm;

@@ -18,11 +18,11 @@ use crate::check::flavour::{Flavour, open_vectors};
 use crate::check::movable::{PAGES, Swapped, consenting, finds, furnish, page, shows_pattern};
 use crate::check::registers::{set_simd, simd, simd_pattern};
 use crate::check::stream::{Arrival, Record, Stream, changes, suspension};
-use crate::check::{OK, during, linger, write_pattern};
+use crate::check::{OK, disk, during, linger, write_pattern};
 use crate::cpus::Cpus;
 use crate::memory::{self, PAGE, POOL};
 use crate::platform;
-use crate::realm::{self, Entry, Realm};
+use crate::realm::{self, Entry, READ_WRITE, Realm};
 use crate::rec::Rec;
 
 fn measurements(rec: &mut Rec) -> [[u64; 8]; 5] {
@@ -254,4 +254,22 @@ pub fn a_timer_fires_although_its_counter_is_ahead_of_the_machines() {
     msr!("cntv_ctl_el0", 0b11);
     wait_until(|| mrs!("cntv_ctl_el0") & ASSERTED != 0);
     assert!(mrs!("cntvct_el0") >= mrs!("cntv_cval_el0"));
+}
+
+pub fn a_resumed_realm_keeps_its_disks_handles_and_what_was_decrypted_during_the_copy() {
+    let ((realm, mut rec), ciphertext) = (disk::with_key(Realm::new()), memory::pages(1));
+    realm.share(disk::shared(0), ciphertext, READ_WRITE);
+    disk::list(&mut rec, 0, page(1), disk::shared(0));
+    assert_eq!(disk::encrypt(&mut rec, 7, 1), Ok(1));
+    let mut stream = Stream::begin(&realm);
+    stream.export_changes(&realm);
+    disk::list(&mut rec, 0, page(2), disk::shared(0));
+    assert_eq!(disk::decrypt(&mut rec, 7, 1), Ok(1));
+    stream.complete(&realm, slice::from_ref(&rec));
+
+    let (resumed, mut recs) = stream.resume();
+    resumed.share(disk::shared(0), ciphertext, READ_WRITE);
+    disk::list(&mut recs[0], 0, page(3), disk::shared(0));
+    assert_eq!(disk::decrypt(&mut recs[0], 7, 1), Ok(1));
+    assert!(finds(&mut recs[0], page(2), 1) && finds(&mut recs[0], page(3), 1));
 }

@@ -5,8 +5,8 @@ use curve25519_dalek::MontgomeryPoint;
 use ed25519_dalek::{Signer, SigningKey};
 use redoubt_abi::call::Status;
 use redoubt_abi::measurement::Measurement;
+use redoubt_abi::movable::transfer::{Closing, TransferKey, certificate_message, permit_message};
 use redoubt_abi::movable::transfer::{ExportParams, Header, ImportParams, Label, Purpose, Signed};
-use redoubt_abi::movable::transfer::{TransferKey, certificate_message, permit_message};
 use redoubt_abi::movable::{
     ERROR_NOT_AUTHENTIC, ERROR_OTHER_MACHINE, ERROR_OTHER_VENDOR, Tag, nonce,
 };
@@ -317,4 +317,28 @@ fn not_even_the_sources_key_brings_a_rec_that_runs_at_el2() {
         let tag = transmute!(<[u8; 16]>::from(tag.unwrap()));
         assert_eq!(to.host.import_rec(rd, rec, to.host.holding(&record), tag).status, expected);
     }
+}
+
+#[test]
+fn the_key_of_a_realms_disks_migrates_but_is_in_no_dump() {
+    let [from, to] = [10, 20].map(|secret| Site::new(secret, VENDOR));
+    let guest = from.guest();
+    // The monitor makes that key before it looks at the address.
+    from.host.script(|realm| smc(realm, realm::DISK_KEY_CREATE, &[UNPROTECTED.0]));
+    from.host.enter(guest.rec, |_| {});
+    let handle_key = |params, reader: [u8; 32]| {
+        let (header, records) = (from.begin(&guest, &params).unwrap(), from.records(&guest));
+        let agree = |with| MontgomeryPoint(with).mul_clamped(reader).0;
+        let key = header.key(&agree(header.ephemeral), &agree(header.source));
+        let (mut page, tag) = *records.last().unwrap();
+        let (nonce, tag): (_, [u8; 16]) = (nonce(records.len() as u64), transmute!(tag));
+        let (label, text) = (Label::Closing.encode(), (&mut page[..]).into());
+        let cipher = Aes256Gcm::new(&(*key).into());
+        cipher.decrypt_inout_detached(&nonce.into(), &label, text, &tag.into()).unwrap();
+        Closing::read_from_prefix(&page).unwrap().0.handle_key
+    };
+    let (purpose, permit) = (Purpose::Dump as u64, signed(&key(OWNER), &[]));
+    let dump = ExportParams { purpose, permit, ..ExportParams::new_zeroed() };
+    assert_eq!(handle_key(dump, key(OWNER).to_scalar_bytes()), [0; 32]);
+    assert_ne!(handle_key(to.invitation(&guest), [20; 32]), [0; 32]);
 }

@@ -1,5 +1,6 @@
 //! Direct I/O on a virtio disk, one request at a time, by fio.
 
+use std::ffi::OsString;
 use std::fs;
 
 use anyhow::{Context, Result};
@@ -8,15 +9,16 @@ use serde::Deserialize;
 use super::guests::{Guests, Row};
 use crate::{Figure, Lab};
 
-const TARGET: f64 = 1.15;
+pub const TARGET: f64 = 1.15;
 const DISK_SIZE: usize = 64 << 20;
 
 const PEF: (&str, f64) = ("PEF", 1.77);
-const FIDELIUS: (&str, f64) = ("Fidelius", 1.23);
+pub const FIDELIUS: (&str, f64) = ("Fidelius", 1.23);
 
-/// One job for each row. They share a run because fio is slow to start.
-const FIO: &str = "/usr/bin/fio --output-format=json --thread --clocksource=clock_gettime \
-    --filename=/dev/vda --direct=1 --ioengine=psync --time_based --runtime=400ms --stonewall \
+/// One job for each row. They share a run because fio is slow to start. The shell's `disk`
+/// names another device.
+pub const FIO: &str = "/usr/bin/fio --output-format=json --thread --clocksource=clock_gettime \
+    --filename=${disk:-/dev/vda} --direct=1 --ioengine=psync --time_based --runtime=400ms --stonewall \
     --name=1 --rw=randread --bs=4k --name=2 --rw=randwrite --bs=4k \
     --name=3 --rw=read --bs=1m --name=4 --rw=write --bs=1m";
 
@@ -28,13 +30,16 @@ const ROWS: [Row; 4] = [
 ];
 
 pub fn measure(lab: &Lab) -> Result<Vec<Figure>> {
-    let mut guests = Guests::boot(lab, "block", TARGET, |guest| {
-        let disk = lab.scratch(guest).with_extension("img");
-        fs::write(&disk, vec![0xa5; DISK_SIZE]).context("cannot make a disk")?;
-        Ok(vec!["--disk".into(), disk.into()])
-    })?;
+    let mut guests = Guests::boot(lab, "block", TARGET, |guest| disk_options(lab, guest))?;
     guests.compare(ROWS, |guest| request_times(&guest.shell.run(FIO)?))?;
     Ok(guests.figures)
+}
+
+/// Makes a disk for the guest of this `name`, and returns the options of `run` for it.
+pub fn disk_options(lab: &Lab, name: &str) -> Result<Vec<OsString>> {
+    let disk = lab.scratch(name).with_extension("img");
+    fs::write(&disk, vec![0xa5; DISK_SIZE]).context("cannot make a disk")?;
+    Ok(vec!["--disk".into(), disk.into()])
 }
 
 #[derive(Deserialize)]
@@ -49,7 +54,7 @@ struct Direction {
 }
 
 /// The milliseconds that a request of each job took.
-fn request_times(output: &str) -> Result<[f64; 4]> {
+pub fn request_times(output: &str) -> Result<[f64; 4]> {
     #[derive(Deserialize)]
     struct Output {
         jobs: [Job; 4],

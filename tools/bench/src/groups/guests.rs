@@ -9,7 +9,7 @@ use crate::shell::Shell;
 use crate::{Figure, Kind, Lab};
 
 /// Room for fio, whose libraries are part of the initrd.
-const MEMORY: &str = "512M";
+pub const MEMORY: &str = "512M";
 
 /// These targets are near the computer's noise, which many short rounds cancel best.
 const MORE_ROUNDS: u32 = 2;

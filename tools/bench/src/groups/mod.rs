@@ -4,6 +4,7 @@ mod block;
 mod boot;
 mod calls;
 mod compute;
+mod disks;
 mod emulator;
 mod grants;
 mod guests;
@@ -42,6 +43,8 @@ pub enum Group {
     Network,
     /// Moving data between two realms, through a grant against the virtual network
     Grants,
+    /// fio on a disk that the monitor encrypts, against dm-crypt and against no encryption
+    Disks,
     /// The monitor's own memory
     Memory,
     /// The pause of a migrating realm of 256 MiB, against the whole transfer
@@ -58,6 +61,7 @@ impl Group {
             Self::Boot | Self::Sealed | Self::Migration => &["linux", "rootfs"],
             Self::Grants => &["linux", "rootfs", "grant-bench"],
             Self::Compute | Self::Block | Self::Network => &["linux", "rootfs", "workloads"],
+            Self::Disks => &["linux", "rootfs", "workloads", "debian-roots"],
         };
         [&["qemu", "monitor", "redoubt"], own].concat()
     }
@@ -74,6 +78,7 @@ impl Group {
             Self::Block => block::measure(lab),
             Self::Network => network::measure(lab),
             Self::Grants => grants::measure(lab),
+            Self::Disks => disks::measure(lab),
             Self::Memory => lending::measure_memory(lab),
             Self::Migration => migration::measure(lab),
         }?;
