@@ -11,6 +11,9 @@ use crate::message::{printable, receive, receive_reply, send, send_first};
 /// The name of the virtio-serial port that is the link between the launcher and the host's agent.
 pub const PORT_NAME: &str = "redoubt.link";
 
+/// The serial number of the disk that the host may format as its swap.
+pub const SWAP_SERIAL: &str = "redoubt.swap";
+
 /// Names a guest for as long as the machine is up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct GuestId(pub u64);
@@ -107,6 +110,7 @@ pub enum Request {
     IssueTicket,
     ListTickets,
     CancelTicket { ticket: u64 },
+    Swapped { guest: GuestId },
 }
 
 /// News of a guest, on the stream that started it.
@@ -259,6 +263,11 @@ pub fn list_tickets(stream: &mut (impl Read + Write)) -> io::Result<Vec<u64>> {
 /// Spends a ticket on nothing.
 pub fn cancel_ticket(stream: &mut (impl Read + Write), ticket: u64) -> io::Result<()> {
     call(stream, &Request::CancelTicket { ticket })
+}
+
+/// How many bytes of a guest are in the host's swap.
+pub fn swapped(stream: &mut (impl Read + Write), guest: GuestId) -> io::Result<u64> {
+    call(stream, &Request::Swapped { guest })
 }
 
 /// Unpacks a newc cpio archive in the host's root folder.

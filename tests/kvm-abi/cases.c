@@ -19,7 +19,8 @@
 
 extern const char guest_using_device[], guest_using_both_views[], guest_writing_shared[],
 	guest_changing_ripas[], guest_calling_host[], guest_cycling_cpu[],
-	guest_touching_all_memory[], guest_reading_rim[], guest_using_blocks[];
+	guest_touching_all_memory[], guest_reading_rim[], guest_using_blocks[], guest_consenting[],
+	guest_being_paged[];
 
 static long *scratch(struct vm *vm)
 {
@@ -440,6 +441,44 @@ static void touches(void)
 	EXPECT(refused_memory(), 0);
 }
 
+// Locks a little more memory than is available, for a moment.
+static void squeeze(void)
+{
+	long size = meminfo("MemAvailable:") + 8 * MIB;
+	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	EXPECT(madvise(memory, size, MADV_HUGEPAGE), 0);
+	EXPECT(mlock(memory, size), 0);
+	munmap(memory, size);
+}
+
+// Needs swap.
+static void paging(void)
+{
+	const struct {
+		uint8_t flags;
+		const char *entry;
+		int is_paged;
+	} realms[] = {
+		{0, guest_consenting, 0},
+		{CREATE_MOVABLE, guest_being_paged, 0},
+		{CREATE_MOVABLE, guest_consenting, 1},
+	};
+	for (size_t i = 0; i < sizeof realms / sizeof *realms; i++) {
+		struct vm vm = vm_boot_with(realms[i].flags, 64 * MIB, 1, realms[i].entry);
+		EXPECT(vm_report(&vm), FILLED + FILLED_SIZE);
+		long before = delegated();
+		squeeze();
+		// A realm keeps 8 MiB.
+		EXPECT(delegated() / MIB, (realms[i].is_paged ? 8 * MIB : before) / MIB);
+		EXPECT(vm_report(&vm), -1);
+		EXPECT(vm_report(&vm), (FILLED_SIZE - MIB) / PAGE);
+		// It ends with pages out.
+		if (realms[i].is_paged)
+			squeeze();
+		vm_close(&vm);
+	}
+}
+
 static const struct {
 	const char *name;
 	void (*run)(void);
@@ -449,6 +488,7 @@ static const struct {
 	{"views", views},	  {"discards", discards},     {"ripas", ripas},
 	{"kills", kills},	  {"exhaustion", exhaustion}, {"touches", touches},
 	{"features", features},	  {"blocks", blocks},	      {"load_flags", load_flags},
+	{"paging", paging},
 };
 
 int main(int count, char **arguments)

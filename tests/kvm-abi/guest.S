@@ -12,6 +12,8 @@
 #define RSI_MEASUREMENT_READ 0xc4000192
 #define RSI_IPA_STATE_SET 0xc4000197
 #define RSI_HOST_CALL 0xc4000199
+#define ULTRA_CONSENT 0xc7000203
+#define CHANGE_DESTROYED 1
 #define RIPAS_EMPTY 0
 #define RIPAS_RAM 1
 
@@ -45,6 +47,19 @@
 	call	RSI_HOST_CALL, SCRATCH
 	ldr	x0, [x19, #8]
 	report	x0
+.endm
+
+// Asks until a whole MiB is done.
+.macro set_ripas base, ripas, flags
+	ldr	x1, =\base
+	add	x22, x1, #0x100000
+9:	ldr	x0, =RSI_IPA_STATE_SET
+	mov	x2, x22
+	mov	x3, #\ripas
+	mov	x4, #\flags
+	smc	#0
+	cmp	x1, x22
+	b.ne	9b
 .endm
 
 .section .rodata
@@ -120,6 +135,37 @@ guest guest_using_blocks
 	str	x20, [x20]
 	call	RSI_IPA_STATE_SET, NEXT_BLOCK, (NEXT_BLOCK + BLOCK_SIZE), RIPAS_EMPTY
 	report	x1
+	b	power_off
+
+guest guest_consenting
+1:	call	ULTRA_CONSENT
+	cbnz	x0, 1b
+// Reports once it has filled its memory, then a host call's result, then how many pages are intact.
+guest guest_being_paged
+	ldr	x19, =FILLED
+	ldr	x20, =FILLED + FILLED_SIZE
+1:	str	x19, [x19, #2048]
+	add	x19, x19, #4096
+	cmp	x19, x20
+	b.ne	1b
+	report	x19
+	call	RSI_HOST_CALL, HOLE
+	ldr	x0, =HOLE
+	ldr	x0, [x0, #8]
+	report	x0
+	set_ripas CHANGED, RIPAS_RAM, 0
+	set_ripas (CHANGED + 0x100000), RIPAS_RAM, CHANGE_DESTROYED
+	set_ripas (CHANGED + 0x200000), RIPAS_EMPTY, 0
+	set_ripas (CHANGED + 0x200000), RIPAS_RAM, 0
+	ldr	x19, =FILLED
+	mov	x21, #0
+2:	ldr	x0, [x19, #2048]
+	cmp	x0, x19
+	cinc	x21, x21, eq
+	add	x19, x19, #4096
+	cmp	x19, x20
+	b.ne	2b
+	report	x21
 	b	power_off
 
 guest guest_calling_host

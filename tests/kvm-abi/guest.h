@@ -19,3 +19,8 @@
 #define BLOCK (RAM + 2 * BLOCK_SIZE)
 #define NEXT_BLOCK (BLOCK + BLOCK_SIZE)
 #define HOLE (BLOCK + 0x45000)
+
+// What a guest fills before it is paged, and the 3 MiB of that whose RIPAS it then sets.
+#define FILLED BLOCK
+#define FILLED_SIZE 0x2000000
+#define CHANGED (FILLED + 0x110000)

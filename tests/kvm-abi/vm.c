@@ -65,7 +65,7 @@ int widest_realm(void)
 
 long realm_create(struct vm *vm, uint8_t hash, uint8_t breakpoints)
 {
-	uint8_t request[80] = {[8] = hash, breakpoints, 2};
+	uint8_t request[80] = {vm->flags, [8] = hash, breakpoints, 2};
 	return control(vm->fd, KVM_ARM_REALM_CREATE, request);
 }
 
@@ -154,7 +154,13 @@ void vm_add_cpus(struct vm *vm, int count, const char *entry)
 
 struct vm vm_boot(long size, int cpus, const char *entry)
 {
+	return vm_boot_with(0, size, cpus, entry);
+}
+
+struct vm vm_boot_with(uint8_t flags, long size, int cpus, const char *entry)
+{
 	struct vm vm = vm_open(IPA_BITS, RAM, size);
+	vm.flags = flags;
 	EXPECT(realm_create(&vm, 0, 2), 0);
 	EXPECT(realm_init_ram(&vm, RAM, size), 0);
 	EXPECT(realm_load(&vm, RAM, guest_end - guest_start, guest_start), 0);

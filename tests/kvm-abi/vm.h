@@ -9,6 +9,7 @@
 #define PAGE 4096L
 #define MIB (1L << 20)
 
+#define CREATE_MOVABLE 1
 #define LOAD_UNMEASURED 1
 #define LOAD_MOVE 2
 
@@ -29,6 +30,8 @@ struct vm {
 	long size;
 	// What its vCPUs ask for, beside PSCI.
 	uint32_t features;
+	// What it is created with.
+	uint8_t flags;
 };
 
 extern const char guest_start[], guest_end[];
@@ -51,6 +54,7 @@ void vm_add_cpus(struct vm *vm, int count, const char *entry);
 void vm_set_register(struct vm *vm, int number, uint64_t value);
 // An active realm that starts at `entry`, a label in guest.S.
 struct vm vm_boot(long size, int cpus, const char *entry);
+struct vm vm_boot_with(uint8_t flags, long size, int cpus, const char *entry);
 // Runs the first CPU. Returns the exit's reason, or -errno.
 long vm_run(struct vm *vm);
 // Runs the first CPU until it reports a value.

@@ -56,6 +56,11 @@ impl Process {
         Ok(Self { id, exit })
     }
 
+    /// Its ID, which another process may have once it has ended.
+    pub fn id(&self) -> pid_t {
+        self.id
+    }
+
     /// Waits for the process to end.
     pub fn wait(&self) -> ExitStatus {
         *self.exit.status.wait()

@@ -2,6 +2,8 @@
 
 use redoubt_protocol::host::{CpuSpec, DiskId, GuestSpec, HashAlgorithm, SealedSpec};
 
+use crate::memory::Paging;
+
 pub struct Launch {
     pub memory: u64,
     pub disks: Vec<DiskId>,
@@ -44,6 +46,14 @@ impl Launch {
         }
         let (memory, disks, realm) = (spec.memory, spec.disks, spec.realm.is_some());
         Self { memory, disks, realm, movable, arriving: false, files, options }
+    }
+
+    pub fn paging(&self) -> Paging {
+        match (self.movable, self.arriving) {
+            (false, _) => Paging::Never,
+            (true, false) => Paging::OnceBooted,
+            (true, true) => Paging::OnceArrived,
+        }
     }
 
     /// A realm that comes with its plan.

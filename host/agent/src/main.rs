@@ -11,6 +11,7 @@ mod network;
 mod port;
 mod requests;
 mod search;
+mod swap;
 mod tickets;
 mod tpm;
 mod upload;
@@ -59,6 +60,7 @@ fn main() -> ExitCode {
 
 fn serve() -> Result<Infallible> {
     memory::return_freed_buffers();
+    swap::turn_on()?;
     let host = Arc::new(Host::new()?);
     let port = port::open().context("cannot open the launcher's port")?;
     let listener = Listener::new(port.try_clone()?, port).context("cannot greet the launcher")?;

@@ -17,7 +17,7 @@ use redoubt_protocol::sync::lock;
 use crate::disks::Disks;
 use crate::guest::Guest;
 use crate::launch::Launch;
-use crate::memory::{self, Budget};
+use crate::memory::{self, Budget, Cost};
 use crate::upload::{self, GuestFolder};
 use crate::{tickets, tpm};
 
@@ -31,7 +31,7 @@ pub struct Host {
 impl Host {
     pub fn new() -> Result<Self> {
         Ok(Self {
-            memory: Budget::new(memory::available()?),
+            memory: Budget::of_host()?,
             disks: Disks::default(),
             guests: Mutex::default(),
             last_guest: AtomicU64::new(0),
@@ -106,8 +106,12 @@ impl Host {
                 tickets::cancel(ticket)?;
                 agree(stream)?;
             }
+            Request::Swapped { guest } => {
+                let vmm = self.guest(guest)?.vmm.process.id();
+                send_reply(&mut stream, Ok(memory::swapped(vmm)?))?;
+            }
             Request::Unpack { size } => {
-                let _room = self.memory.reserve(size, "the archive")?;
+                let _room = self.memory.reserve(Cost::in_ram(size), "the archive")?;
                 agree(stream)?;
                 upload::unpack(stream, size)?;
                 agree(stream)?;
@@ -134,7 +138,7 @@ impl Host {
         let id = GuestId(self.last_guest.fetch_add(1, Ordering::Relaxed) + 1);
         let disks = self.disks.take(&launch.disks)?;
         let what = format!("a guest of {} MiB", launch.memory >> 20);
-        let cost = memory::guest_cost(launch.memory, launch.files_size());
+        let cost = Cost::of_guest(launch.memory, launch.files_size(), launch.paging());
         let room = self.memory.reserve(cost, &what)?;
         agree(client)?;
         let folder = GuestFolder::receive(id, client, &launch.files)?;

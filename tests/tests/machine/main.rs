@@ -31,6 +31,7 @@ mod sealing;
 mod secure_boot;
 mod slow;
 mod streams;
+mod swap;
 mod terminal;
 mod tooling;
 mod tracing;

@@ -45,7 +45,7 @@ pub struct Figure {
     pub unit: String,
     /// Our cost in each round.
     pub ours: Vec<f64>,
-    /// The baseline's cost in the same rounds.
+    /// The baseline's cost in the same rounds. A count of instructions may have none.
     pub baseline: Vec<f64>,
     /// What the papers found for such work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -77,10 +77,16 @@ impl Figure {
         self
     }
 
+    /// Whether it is a count that has nothing to be compared with.
+    pub fn stands_alone(&self) -> bool {
+        self.kind == Kind::Instructions && self.baseline.is_empty()
+    }
+
     /// Refuses costs that give no value.
     pub fn check(&self) -> Result<()> {
         let Self { name, ours, baseline, .. } = self;
-        ensure!(!ours.is_empty() && ours.len() == baseline.len(), "{name} lacks a round's cost");
+        let is_paired = ours.len() == baseline.len() || self.stands_alone();
+        ensure!(!ours.is_empty() && is_paired, "{name} lacks a round's cost");
         let mut numbers = ours.iter().chain(baseline).chain([&self.target]);
         ensure!(
             numbers.all(|number| number.is_finite() && *number > 0.0),
@@ -91,6 +97,9 @@ impl Figure {
 
     /// Each round gives a value of its own, so a slow spell of the computer slows both of its sides.
     pub fn value(&self) -> Spread {
+        if self.stands_alone() {
+            return Spread::of(&self.ours);
+        }
         let rounds = self.ours.iter().zip(&self.baseline);
         let values = rounds.map(|(&ours, &baseline)| match self.kind {
             Kind::Instructions => ours,

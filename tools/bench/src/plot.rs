@@ -61,7 +61,8 @@ pub fn draw(figures: &[&Figure]) -> Result<Option<String>> {
     let Some(title) = figures.first().and_then(|figure| title(figure.kind)) else {
         return Ok(None);
     };
-    let bars: Vec<Bar> = figures.iter().copied().map(Bar::new).collect();
+    let bars: Vec<Bar> =
+        figures.iter().copied().filter(|it| !it.stands_alone()).map(Bar::new).collect();
     let mut svg = String::new();
     let height = LEGEND + ROW * bars.len() as u32 + AXIS;
     let area = SVGBackend::with_string(&mut svg, (WIDTH, height)).into_drawing_area();

@@ -24,7 +24,8 @@ pub fn markdown(figures: &[&Figure]) -> Option<String> {
 fn cells(figure: &Figure) -> Vec<(&'static str, String)> {
     let Figure { name, target, unit, .. } = figure;
     let Spread { low, median, high } = figure.value();
-    let [ours, baseline] = [&figure.ours, &figure.baseline].map(|costs| Spread::of(costs).median);
+    let ours = Spread::of(&figure.ours).median;
+    let baseline = if figure.stands_alone() { 0.0 } else { Spread::of(&figure.baseline).median };
     let met = ("Met", if figure.is_met() { "yes" } else { "**no**" }.to_owned());
     let costs = format!("{} against {} {unit}", number(ours), number(baseline));
     let ratio = |heading| {
@@ -43,7 +44,10 @@ fn cells(figure: &Figure) -> Vec<(&'static str, String)> {
             ("Instructions", number(median)),
             ("Target", number(*target)),
             met,
-            ("Arm's firmware", number(baseline)),
+            (
+                "Arm's firmware",
+                if figure.stands_alone() { "none".into() } else { number(baseline) },
+            ),
         ],
         Kind::SpeedUp => ratio("Times as fast"),
         Kind::Overhead => {

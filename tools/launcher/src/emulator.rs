@@ -23,6 +23,7 @@ use crate::{
     probes::Attached,
     process::Tethered,
     qemu::{Invocation, PAYLOAD_ADDRESS, PAYLOAD_ROOM, Processes},
+    swap,
     symbols::{Monitor, symbols_of},
 };
 
@@ -107,6 +108,9 @@ impl Emulator {
         qemu.option("-global", "virtio-mmio.force-legacy=false");
         qemu.option("-device", "virtio-serial-device,max_ports=2");
         qemu.option("-device", &format!("virtserialport,chardev=link,name={PORT_NAME}"));
+        if hardware.swap.bytes() > 0 {
+            swap::attach(&mut qemu, hardware.swap)?;
+        }
 
         let symbols = symbols_of(&images.kernel(), "linux");
         let mut emulator = Self::boot(qemu, hardware, probes, &symbols)?;

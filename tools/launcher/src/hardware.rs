@@ -1,6 +1,6 @@
 //! The emulated machine's make and size.
 
-use std::path::PathBuf;
+use std::{ops::RangeInclusive, path::PathBuf};
 
 use anyhow::{Result, ensure};
 
@@ -21,6 +21,10 @@ pub struct Hardware {
     pub cpus: u32,
     /// The size of RAM.
     pub memory: Size,
+    /// The size of the KVM host's swap, which may be 0.
+    // An older supervisor's messages lack it, so it travels beside them.
+    #[serde(skip)]
+    pub swap: Size,
     /// Whether time advances by one nanosecond for each instruction.
     pub icount: bool,
 }
@@ -34,6 +38,8 @@ impl Hardware {
     pub const MIN_MEMORY: Size = Size::from_mib(768);
     /// The most RAM that the monitor's granule protection table covers.
     pub const MAX_MEMORY: Size = Size::from_mib(64 * 1024);
+    /// The sizes that swap can have, if there is any.
+    const SWAP_SIZES: RangeInclusive<Size> = Size::from_mib(16)..=Size::from_mib(256 * 1024);
 
     /// Our QEMU and our monitor, with one CPU, the default memory and no root of trust.
     pub fn new(images: &Images) -> Self {
@@ -43,13 +49,14 @@ impl Hardware {
             identity: None,
             cpus: 1,
             memory: Self::DEFAULT_MEMORY,
+            swap: Size::default(),
             icount: false,
         }
     }
 
     /// Refuses a machine that cannot exist, or not on this computer.
     pub fn check(&self) -> Result<()> {
-        let Self { cpus, memory, .. } = *self;
+        let Self { cpus, memory, swap, .. } = *self;
         ensure!(
             (1..=Self::MAX_CPUS).contains(&cpus),
             "the machine cannot have {cpus} CPUs: it takes 1 to {}",
@@ -60,6 +67,12 @@ impl Hardware {
             "the machine cannot have {memory} of memory: it takes {} to {}",
             Self::MIN_MEMORY,
             Self::MAX_MEMORY
+        );
+        ensure!(
+            swap.bytes() == 0 || Self::SWAP_SIZES.contains(&swap),
+            "the host cannot have {swap} of swap: it takes {} to {}, or 0",
+            Self::SWAP_SIZES.start(),
+            Self::SWAP_SIZES.end()
         );
         let available = computer_memory();
         ensure!(

@@ -66,6 +66,7 @@ mod rootfs;
 mod sealed;
 mod size;
 mod supervisor;
+mod swap;
 mod symbols;
 mod trace;
 mod tree;

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use redoubt_protocol::{host, message::send, stream::relay};
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 
 use crate::{
     Addition, Agent, Anchor, Debugger, Hardware, Images, MachineFolder, MachineOptions, Needs,
@@ -74,7 +74,8 @@ impl Machine {
         let shared = Needs { cpus: needs.cpus.max(SHARED_CPUS), ..needs };
         let hardware = options.hardware_of(Some(folder), shared, images)?;
         let (images, probes) = (images.clone(), options.probes.for_machine(folder));
-        let boot = Boot { folder: folder.path().to_owned(), hardware, images, probes };
+        let swap = hardware.swap;
+        let boot = Boot { folder: folder.path().to_owned(), hardware, images, probes, swap };
         let started = Instant::now();
         loop {
             let (membership, answer) = match folder.connect()? {
@@ -285,9 +286,16 @@ fn supervisor_error(error: io::Error) -> Error {
 
 /// What watches the machine in `folder`, as far as its supervisor tells.
 pub(crate) fn attached_to(folder: &MachineFolder) -> Attached {
-    let ask = |mut socket| {
-        within(SUPERVISOR_PATIENCE, &mut socket, |socket| wire::open(socket, &Request::Attached))
-    };
+    ask_or_default(folder, &Request::Attached)
+}
+
+/// Asks what an older supervisor does not know.
+pub(crate) fn ask_or_default<T: DeserializeOwned + Default>(
+    folder: &MachineFolder,
+    request: &Request,
+) -> T {
+    let ask =
+        |mut socket| within(SUPERVISOR_PATIENCE, &mut socket, |socket| wire::open(socket, request));
     folder.connect().ok().flatten().and_then(|socket| ask(socket).ok()).unwrap_or_default()
 }
 

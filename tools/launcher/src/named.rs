@@ -25,7 +25,7 @@ use crate::{
     channel::{Caller, KnownAgent, was_cut},
     guest::{ENDING_PATIENCE, GUEST_PATIENCE},
     host::HOST_PATIENCE,
-    machine::{SUPERVISOR_PATIENCE, attached_to, open_stream},
+    machine::{SUPERVISOR_PATIENCE, ask_or_default, attached_to, open_stream},
     patience::{limited, wait_readable, within},
     probes::Attached,
     wire::{self, BootId, Farewell, Request},
@@ -135,6 +135,18 @@ impl MachineFolder {
             Err(error) if wire::has_gone(&error) => Ok(Vec::new()),
             guests => guests.context("cannot list the machine's guests"),
         }
+    }
+
+    /// How much of one of its `guests` is in the host's swap. `None` if the host does not say so
+    /// at once, as when it is stopped in a debugger.
+    pub fn swapped(&self, guest: &GuestRecord) -> Option<Size> {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        if ask_or_default::<Size>(self, &Request::Swap).bytes() == 0 {
+            return Some(Size::default());
+        }
+        let guest = self.guest(&Some(guest).filter(|guest| guest.is_up())?.name).ok()?;
+        let (id, mut stream) = (guest.record.id?, open_stream(self, guest.boot).ok()?);
+        within(PATIENCE, &mut stream, |stream| host::swapped(stream, id)).ok().map(Size::from_bytes)
     }
 
     /// Sends `SIGTERM` to the process that holds a guest, and waits for it to end.

@@ -28,6 +28,8 @@ pub struct MachineOptions {
     pub cpus: Option<u32>,
     /// The size of RAM.
     pub memory: Option<Size>,
+    /// The size of the KVM host's swap, to which it pages movable realms out. The default is none.
+    pub swap: Option<Size>,
     /// Whether time must advance by one nanosecond for each instruction.
     pub icount: bool,
     /// How to watch the machine, if this boots it.
@@ -64,11 +66,12 @@ impl Needs {
     }
 
     fn check(self, hardware: &Hardware) -> Result<()> {
+        // The host's agent knows which guests can use the swap.
+        let room = Size::from_bytes(hardware.memory.bytes() + hardware.swap.bytes());
         ensure!(
-            self.machine_memory() <= hardware.memory,
-            "the guest's memory does not fit in the host's: that takes {}, and the host has {}",
-            self.machine_memory(),
-            hardware.memory
+            self.machine_memory() <= room,
+            "the guest's memory does not fit in the host's: that takes {}, and the host has {room}",
+            self.machine_memory()
         );
         Ok(())
     }
@@ -101,6 +104,7 @@ impl MachineOptions {
             memory: self
                 .memory
                 .map_or(Hardware::DEFAULT_MEMORY.max(needs.machine_memory()), whole_mebibytes),
+            swap: self.swap.map(whole_mebibytes).unwrap_or_default(),
             icount: self.icount,
         };
         ensure!(
@@ -139,6 +143,7 @@ impl MachineOptions {
         }
         agree("number of CPUs", self.cpus, up.cpus)?;
         agree("memory", self.memory.map(whole_mebibytes), up.memory)?;
+        agree("swap", self.swap.map(whole_mebibytes), up.swap)?;
         ensure!(up.icount || !self.icount, "the machine is already up, and without --icount");
         needs.check(up)
     }
@@ -192,6 +197,7 @@ mod tests {
         for (options, mib, cause) in [
             (MachineOptions { cpus: Some(2), ..open() }, 256, "CPUs is 4, not 2"),
             (MachineOptions { memory: Some(Size::from_mib(1024)), ..open() }, 256, "not 1 GiB"),
+            (MachineOptions { swap: Some(Size::from_mib(64)), ..open() }, 256, "swap is 0 bytes"),
             (MachineOptions { firmware: Some("other".into()), ..open() }, 256, "not other"),
             (MachineOptions { qemu: Some("other".into()), ..open() }, 256, "not other"),
             (MachineOptions { icount: true, ..open() }, 256, "without --icount"),

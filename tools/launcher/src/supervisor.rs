@@ -101,9 +101,10 @@ struct Listed {
 impl Supervisor {
     /// Returns `None` if another process runs the machine.
     fn boot(
-        Boot { folder, hardware, images, probes }: Boot,
+        Boot { folder, hardware, images, probes, swap }: Boot,
         report_done: mpsc::Sender<UnixStream>,
     ) -> Result<Option<(Arc<Self>, UnixListener)>> {
+        let hardware = Hardware { swap, ..hardware };
         let folder = MachineFolder::create(&folder)?;
         let Some(claim) = folder.claim()? else { return Ok(None) };
         let listener = claim.listen()?;
@@ -157,6 +158,7 @@ impl Supervisor {
                 let belongings = self.state().guests.get(&name).and_then(|g| g.belongings.clone());
                 reply(&client, Ok(belongings))?;
             }
+            Ok(Request::Swap) => reply(&client, Ok(self.hardware.swap))?,
             Err(error) => reply::<()>(&client, Err(error.into()))?,
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::{io, os::unix::net::UnixStream, path::PathBuf};
 use redoubt_protocol::message::{receive, send, send_first};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Anchor, GuestRecord, Hardware, Images, Probes, moving::Belongings};
+use crate::{Anchor, GuestRecord, Hardware, Images, Probes, Size, moving::Belongings};
 
 /// Tells one boot of a machine from the next, in which the same guest numbers are used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,7 @@ pub struct Boot {
     pub hardware: Hardware,
     pub images: Images,
     pub probes: Probes,
+    pub swap: Size,
 }
 
 /// The first message on each connection to the supervisor's socket.
@@ -40,6 +41,8 @@ pub enum Request {
     Attached,
     /// The answer is the [`Belongings`] of the guest with this name, if it is a movable realm.
     Belongings(String),
+    /// The answer is the [`Size`] of the host's swap. An older supervisor refuses this.
+    Swap,
 }
 
 #[derive(Serialize, Deserialize)]

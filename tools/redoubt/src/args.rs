@@ -216,7 +216,7 @@ pub struct Run {
     pub on_host: bool,
     /// Boot a raw normal-world binary in place of Linux. Its UART is stdin and stdout
     #[arg(long, value_name = "FILE", conflicts_with_all = GUEST_ONLY)]
-    #[arg(conflicts_with_all = ["on_host", "add", "command"])]
+    #[arg(conflicts_with_all = ["on_host", "host_swap", "add", "command"])]
     pub payload: Option<PathBuf>,
     /// Join or boot the machine in this folder [default: a throwaway copy of the default one]
     #[arg(long, value_name = "DIR")]

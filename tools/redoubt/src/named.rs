@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Error, Result, anyhow};
-use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, NamedGuest, Unattested};
+use redoubt_launcher::{Forward, GuestRecord, Images, MachineFolder, NamedGuest, Size, Unattested};
 use redoubt_setup::spelling;
 use serde_json::json;
 
@@ -51,11 +51,10 @@ pub fn stop(name: &str, machine: &MachineChoice) -> Result<u8> {
 }
 
 pub fn ps(machine: &MachineChoice, json: bool) -> Result<u8> {
-    let guests = match MachineFolder::open(&machine.path()?)? {
-        Some(folder) => folder.guests()?,
-        None => Vec::new(),
-    };
+    let folder = MachineFolder::open(&machine.path()?)?;
+    let guests = folder.as_ref().map_or(Ok(Vec::new()), MachineFolder::guests)?;
     if json {
+        let describe = |guest| describe(guest, folder.as_ref().and_then(|it| it.swapped(guest)));
         stdio::print_json(json!({ "guests": guests.iter().map(describe).collect::<Vec<_>>() }))?;
     } else if !guests.is_empty() {
         let rows = [HEADINGS.map(String::from)].into_iter().chain(guests.iter().map(row));
@@ -83,7 +82,7 @@ fn suggest(error: Error, name: &str, folder: &MachineFolder) -> Error {
     anyhow!("{error:#}{}", spelling::suggestion(name, guests.iter().map(|guest| &*guest.name)))
 }
 
-fn describe(guest: &GuestRecord) -> serde_json::Value {
+fn describe(guest: &GuestRecord, swapped: Option<Size>) -> serde_json::Value {
     let port =
         |forward: &Forward| json!({ "port": forward.port, "guest_port": forward.guest_port });
     json!({
@@ -91,6 +90,7 @@ fn describe(guest: &GuestRecord) -> serde_json::Value {
         "kind": kind(guest),
         "cpus": guest.cpus,
         "memory_bytes": guest.memory.bytes(),
+        "swapped_bytes": swapped.map(Size::bytes),
         "up_seconds": guest.age().as_secs(),
         "forwards": guest.forwards.iter().map(port).collect::<Vec<_>>(),
     })

@@ -89,6 +89,9 @@ impl Vcpu {
                     libc::EINTR if is_pausing => gate.pass(),
                     libc::EINTR | libc::EAGAIN => {}
                     libc::ENOMEM => bail!(NO_MEMORY),
+                    libc::EBADMSG => {
+                        bail!("the monitor refuses a page that was changed in the host's swap")
+                    }
                     libc::ENOSYS => {
                         bail!("the guest accessed a device in a way that cannot be emulated")
                     }

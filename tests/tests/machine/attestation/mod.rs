@@ -3,6 +3,7 @@
 mod evidence;
 mod forms;
 mod measure;
+mod movable;
 mod refusals;
 
 use std::fs;

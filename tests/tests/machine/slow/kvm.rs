@@ -5,10 +5,14 @@ use crate::sandbox::Sandbox;
 
 /// Runs these cases of `cases.c`, which prints the name of each that passes.
 fn passes(cases: &str) {
+    passes_with("", cases);
+}
+
+fn passes_with(options: &str, cases: &str) {
     let sandbox = Sandbox::new();
     sandbox.compile("kvm-abi");
     let passed = sandbox.script(
-        "run --on-host --host-cpus 2 --host-memory 768M --add kvm-abi:/kvm-abi",
+        &format!("run --on-host --host-cpus 2 --host-memory 768M --add kvm-abi:/kvm-abi {options}"),
         &format!("/kvm-abi {cases}; dmesg | grep -E 'RMI_|WARNING|BUG' || true"),
     );
     assert_eq!(passed.lines().collect::<Vec<_>>(), cases.split(' ').collect::<Vec<_>>());
@@ -37,6 +41,11 @@ fn only_a_realms_shared_view_follows_the_vmms_mapping() {
 #[test]
 fn a_fault_maps_a_block_that_the_realm_can_split_or_less_without_ultracalls() {
     passes("blocks");
+}
+
+#[test]
+fn only_a_realm_that_consented_is_paged_and_its_calls_and_ripas_changes_lose_nothing() {
+    passes_with("--host-swap 64M", "paging");
 }
 
 #[test]

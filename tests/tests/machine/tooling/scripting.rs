@@ -33,7 +33,7 @@ fn json_says_what_the_plain_output_says() {
     assert!(guests[0]["up_seconds"].take().is_u64());
     let expected = json!([{
         "name": "website", "kind": "realm", "cpus": 1, "memory_bytes": 128 << 20,
-        "up_seconds": null, "forwards": [{ "port": port, "guest_port": 80 }],
+        "swapped_bytes": 0, "up_seconds": null, "forwards": [{ "port": port, "guest_port": 80 }],
     }]);
     assert_eq!(guests, expected);
 

@@ -21,6 +21,10 @@ const CALLS: [(&str, f64, f64); 10] = [
     ("attestation_token", 7_000_000.0, 21_200_000.0),
 ];
 
+/// Two ultracalls, which Arm's firmware lacks.
+const PAGING: &str = "page_out_and_in";
+const PAGING_TARGET: f64 = 40_000.0;
+
 pub fn measure(lab: &Lab) -> Result<Vec<Figure>> {
     // A nanosecond is then an instruction.
     let output = lab::output(rmi_bench(lab)?.arg("--icount"))?;
@@ -28,7 +32,9 @@ pub fn measure(lab: &Lab) -> Result<Vec<Figure>> {
         let costs = [&[nanoseconds(call, &output)?][..], &[reference]];
         Ok(Figure::new(Kind::Instructions, call, target, "instructions", costs))
     };
-    CALLS.iter().map(figure).collect()
+    let paging = [&[nanoseconds(PAGING, &output)?][..], &[]];
+    let paging = Figure::new(Kind::Instructions, PAGING, PAGING_TARGET, "instructions", paging);
+    CALLS.iter().map(figure).chain([Ok(paging)]).collect()
 }
 
 /// The command that runs the payload.

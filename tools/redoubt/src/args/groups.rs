@@ -180,6 +180,9 @@ pub struct HardwareArgs {
     /// The machine's memory [default: 2G, or more if the guest needs it]
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     host_memory: Option<Size>,
+    /// Give the host this much swap, so that --movable realms can have more memory than it has
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    host_swap: Option<Size>,
     /// Boot this flash image in place of Redoubt's monitor, with no root of trust
     #[arg(long, value_name = "FILE")]
     firmware: Option<PathBuf>,
@@ -206,6 +209,7 @@ impl HardwareArgs {
             vendor: identity.vendor.clone(),
             cpus: self.host_cpus,
             memory: self.host_memory,
+            swap: self.host_swap,
             icount: self.icount,
             probes: Probes {
                 gdb: self.gdb,
