@@ -121,6 +121,7 @@ impl Machine {
 
     fn member(folder: &MachineFolder, membership: UnixStream, welcome: Welcome) -> Self {
         let Welcome { boot, hardware, anchor } = welcome;
+        let hardware = Hardware { swap: ask_or_default(folder, &Request::Swap), ..hardware };
         let membership = Mutex::new(membership);
         let access = Access::Shared { folder: folder.clone(), boot, membership };
         Self(Arc::new(Inner { hardware, anchor, attached: attached_to(folder), access }))
