@@ -135,6 +135,28 @@ mod slow {
     use super::*;
 
     #[test]
+    fn a_realm_that_is_in_swap_is_dumped_suspended_and_resumed() {
+        let host = Host::with("--host-cpus 1 --host-swap 256M");
+        let redoubt = |line| host.sandbox.redoubt(line, &["--machine", "m"]).success();
+        let script = |script| host.sandbox.script("exec db --machine m", script);
+        redoubt("start db --movable --memory 128M");
+        let sum = script("seq 3000000 >/tmp/data; md5sum /tmp/data");
+
+        for verb in ["dump db dump", "suspend db file"] {
+            host.run(&format!("/filler squeeze {}", host.mebibytes_in_realms() - 16));
+            assert!(host.mebibytes_swapped() >= 20, "{} MiB", host.mebibytes_swapped());
+            redoubt(verb);
+        }
+        redoubt("resume file");
+        host.run(&format!("/filler squeeze {}", host.mebibytes_in_realms() - 16));
+        assert!(host.mebibytes_swapped() >= 20, "{} MiB", host.mebibytes_swapped());
+        assert_eq!(script("md5sum /tmp/data"), sum);
+        assert!(redoubt("audit db").ends_with("refused  0\n"));
+        redoubt("stop db");
+        host.assert_has_all_back();
+    }
+
+    #[test]
     fn realms_of_one_and_a_half_times_the_hosts_memory_fill_it_and_read_it_back() {
         let host = Host::with("--host-cpus 2 --host-swap 640M");
         // The guests' kernels need the rest.
