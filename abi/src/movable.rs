@@ -43,8 +43,10 @@ pub type Tag = [u64; 2];
 pub type Name = [u8; 32];
 
 /// The name of the realm whose token has these claims. Its first REM tells it from other runs of
-/// the same image, if it holds something that the realm made, as the agent's channel key is.
+/// the same image, if it holds something that the realm made, as the agent's channel key is. Only
+/// the first extension of that REM counts, so that a realm keeps its name, and only 32 bytes.
 pub fn name(rim: &[u8], personalization: &[u8; 64], first_rem: &[u8]) -> Name {
+    let first_rem = first_rem.get(..32).unwrap_or(first_rem);
     let parts = [b"redoubt: realm's name, v1".as_slice(), personalization, rim, first_rem];
     parts.iter().fold(Sha256::new(), Sha256::chain_update).finalize().into()
 }

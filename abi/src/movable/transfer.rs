@@ -5,10 +5,10 @@
 
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-use super::Tag;
 use super::audit::Log;
+use super::{Name, Tag, name};
 use crate::assert_layout;
-use crate::measurement::{Measurement, REM_COUNT};
+use crate::measurement::{HashAlgorithm, Measurement, REM_COUNT};
 use crate::rmi::RealmFlags;
 
 /// An X25519 public key.
@@ -44,14 +44,13 @@ pub fn certificate_message(key: &TransferKey) -> [u8; 64] {
     zerocopy::transmute!([*b"redoubt: vendor vouches key, v1\0", *key])
 }
 
-/// What an owner signs to let a realm with this `rim` go from one machine to another, under the
-/// second one's `ticket`.
-pub fn permit_message(rim: &Measurement, machines: [&TransferKey; 2], ticket: u64) -> [u8; 168] {
-    let mut message = [0; 168];
-    message[..32].copy_from_slice(b"redoubt: owner permits move, v1\0");
-    message[32..96].copy_from_slice(rim.as_bytes());
-    message[96..160].copy_from_slice(machines.map(|key| *key).as_flattened());
-    message[160..].copy_from_slice(&ticket.to_le_bytes());
+/// What an owner signs to let this one `realm` go from one machine to another, under the second
+/// one's `ticket`.
+pub fn permit_message(realm: &Name, machines: [&TransferKey; 2], ticket: u64) -> [u8; 136] {
+    let mut message = [0; 136];
+    let words = [*b"redoubt: owner permits move, v1\0", *realm, *machines[0], *machines[1]];
+    message[..128].copy_from_slice(words.as_flattened());
+    message[128..].copy_from_slice(&ticket.to_le_bytes());
     message
 }
 
@@ -61,7 +60,7 @@ pub fn permit_message(rim: &Measurement, machines: [&TransferKey; 2], ticket: u6
 pub struct ExportParams {
     /// A [`Purpose`].
     pub purpose: u64,
-    /// To suspend or migrate: one of the destination's.
+    /// To suspend or migrate: one of the destination's. To dump: the owner's challenge.
     pub ticket: u64,
     /// To migrate: the destination's key.
     pub destination: TransferKey,
@@ -98,7 +97,7 @@ pub struct Header {
     pub format: u64,
     /// A [`Purpose`].
     pub purpose: u64,
-    /// What the destination spends to run the realm.
+    /// What the destination spends to run the realm. In a dump, the owner's challenge.
     pub ticket: u64,
     /// The key of the machine that made the stream.
     pub source: TransferKey,
@@ -112,15 +111,24 @@ pub struct Header {
     pub rim: Measurement,
     /// Its personalization value.
     pub rpv: [u8; 64],
+    /// What its [`name`] has of its first REM.
+    pub naming_rem: [u8; 32],
     /// Record 0's, which is empty.
     pub tag: Tag,
 }
 
-assert_layout!(Header, 288, { source @ 24, shape @ 120, rim @ 144, tag @ 272 });
+assert_layout!(Header, 320, { source @ 24, shape @ 120, rim @ 144, tag @ 304 });
 
 impl Header {
     /// The version of the header and of every record.
     pub const FORMAT: u64 = 1;
+
+    /// The name of the stream's realm.
+    pub fn realm(&self) -> Name {
+        let hash = HashAlgorithm::try_read_from_bytes(self.shape.hash_algo.as_bytes());
+        let size = hash.map_or(size_of::<Measurement>(), HashAlgorithm::digest_size);
+        name(&self.rim.as_bytes()[..size], &self.rpv, &self.naming_rem)
+    }
 
     /// The stream's key, from what the destination's key agrees on with the other two.
     #[cfg(feature = "keys")]

@@ -48,6 +48,8 @@ pub struct Movable {
     log: Log,
     /// Wraps the keys of its disks. Zeros until it has one.
     handle_key: [u8; 32],
+    /// The start of its first REM after one extension. Zeros until then.
+    naming_rem: [u8; 32],
 }
 
 /// `CONSENT_READ`.
@@ -86,10 +88,16 @@ impl Extended {
         }
     }
 
+    /// Follows each extension of a REM. The first of the first REM names the realm for good.
+    pub fn settle_name(&mut self) {
+        if self.movable.naming_rem == [0; 32] {
+            self.movable.naming_rem.copy_from_slice(&self.realm.rems[0].as_bytes()[..32]);
+        }
+    }
+
     fn name(&self) -> Name {
-        let size = self.realm.hash.digest_size();
-        let [rim, rem] = [&self.realm.rim, &self.realm.rems[0]].map(|it| &it.as_bytes()[..size]);
-        movable::name(rim, &self.realm.rpv, rem)
+        let rim = &self.realm.rim.as_bytes()[..self.realm.hash.digest_size()];
+        movable::name(rim, &self.realm.rpv, &self.movable.naming_rem)
     }
 
     /// What the realm would read from its counters now.

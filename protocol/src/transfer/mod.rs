@@ -58,6 +58,8 @@ pub enum Purpose {
     Dump {
         /// The Ed25519 key of the realm's owner, who can read the stream.
         owner: [u8; 32],
+        /// The monitor puts this in the header, so that the host cannot serve an older dump.
+        challenge: u64,
     },
 }
 

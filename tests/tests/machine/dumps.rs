@@ -92,3 +92,54 @@ fn a_refused_dump_is_in_the_audit_log_and_an_edited_log_fails() {
     sandbox.write("anchors", sandbox.redoubt("anchors --machine another", &[]).success());
     check("report").fails_naming(&["anchor"]);
 }
+
+mod slow {
+    use std::io;
+    use std::os::unix::net::UnixStream;
+    use std::sync::Arc;
+
+    use redoubt_protocol::message::{receive, receive_first, send_reply};
+    use redoubt_protocol::transfer::Request;
+    use redoubt_protocol::transfer::export::{Progress, Word};
+    use redoubt_protocol::transfer::file::{Item, Reader};
+
+    use super::*;
+    use crate::hostile_host::{Conduct, HostileHost};
+
+    /// Answers a request for a dump from the file `old`, with each part so many `times`.
+    fn replay(mut owner: &UnixStream, old: &[u8], times: usize) -> io::Result<()> {
+        let (mut reader, header, _) = Reader::new(old)?;
+        receive_first::<Request>(&mut owner)?;
+        send_reply(&mut owner, Ok(header))?;
+        while receive::<Word>(&mut owner)? == Word::Pass {
+            send_reply(&mut owner, Ok(Progress::Done { pages: 0 }))?;
+        }
+        loop {
+            match reader.next_item()? {
+                Item::Part(part) => {
+                    let part = Progress::Part(part);
+                    (0..times).try_for_each(|_| send_reply(&mut owner, Ok(&part)))?;
+                }
+                Item::Closing(closing) => {
+                    send_reply(&mut owner, Ok(Progress::Done { pages: 0 }))?;
+                    receive::<Word>(&mut owner)?;
+                    return send_reply(&mut owner, Ok(closing));
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn a_host_serves_neither_an_older_dump_nor_an_endless_one() {
+        let sandbox = Sandbox::new();
+        sandbox.redoubt("start db --movable --memory 64M", &[]).success();
+        let host = HostileHost::of(&sandbox);
+        sandbox.redoubt("dump db old", &[]).success();
+        for (times, cause) in [(1, "an older dump"), (1000, "more than the realm can hold")] {
+            let old = fs::read(sandbox.path("old")).unwrap();
+            host.behave(Conduct::PlayVmm(Arc::new(move |owner| replay(owner, &old, times))));
+            sandbox.redoubt("dump db new", &[]).fails_naming(&[cause]);
+            assert!(!sandbox.path("new").exists());
+        }
+    }
+}

@@ -58,6 +58,8 @@ impl SealedUpload {
 /// Gets the owner's end and the agent's end of a channel.
 type Meddler = dyn Fn(&UnixStream, &UnixStream) -> io::Result<()> + Send + Sync;
 
+type Player = dyn Fn(&UnixStream) -> io::Result<()> + Send + Sync;
+
 #[derive(Clone, Default)]
 pub enum Conduct {
     #[default]
@@ -70,6 +72,8 @@ pub enum Conduct {
     Divert(GuestId),
     /// Does not just relay a channel.
     Meddle(Arc<Meddler>),
+    /// Answers on a VMM's control socket itself.
+    PlayVmm(Arc<Player>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -201,6 +205,9 @@ impl HostileHost {
     fn serve_stream(&self, mut client: &UnixStream) -> io::Result<()> {
         let request = receive_first(&mut client)?;
         let conduct = self.memory.lock().unwrap().conduct.clone();
+        if let (Request::ConnectVmm { .. }, Conduct::PlayVmm(play)) = (&request, &conduct) {
+            return send_reply(&mut client, Ok(())).and_then(|()| play(client));
+        }
         let server = match request {
             Request::Start { spec, kernel_size, initrd_size } => {
                 send_reply(&mut client, Ok(()))?;

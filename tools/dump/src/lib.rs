@@ -14,11 +14,9 @@ mod tables;
 use std::fs::File;
 
 use anyhow::{Context, Result};
-use redoubt_abi::measurement::HashAlgorithm;
+use redoubt_abi::movable::Name;
 use redoubt_abi::movable::transfer::{Header, Label, TransferKey};
-use redoubt_abi::movable::{self, Name};
 use redoubt_identity::Owner;
-use zerocopy::{IntoBytes, TryFromBytes};
 
 use self::{core_file::CoreFile, records::Records, survey::Survey};
 
@@ -27,7 +25,6 @@ pub struct Dump<'a> {
     file: &'a File,
     owner: &'a Owner,
     header: Header,
-    hash: HashAlgorithm,
     survey: Survey,
 }
 
@@ -35,11 +32,9 @@ impl<'a> Dump<'a> {
     /// Reads all of `file`.
     pub fn open(file: &'a File, owner: &'a Owner) -> Result<Self> {
         let (records, header) = Records::open(file, owner)?;
-        let hash = HashAlgorithm::try_read_from_bytes(&[header.shape.hash_algo]).ok();
-        let hash = hash.context("it names an unknown hash algorithm")?;
         let mut survey = Survey::default();
         records.each(|label, record| survey.take(&header.shape, label, record))?;
-        Ok(Self { file, owner, header, hash, survey })
+        Ok(Self { file, owner, header, survey })
     }
 
     /// The transfer key of the machine that made it. Only that key's holder could.
@@ -49,9 +44,12 @@ impl<'a> Dump<'a> {
 
     /// The name that its maker gives the realm.
     pub fn realm(&self) -> Name {
-        let size = self.hash.digest_size();
-        let (rim, rem) = (self.header.rim.as_bytes(), self.survey.first_rem.as_bytes());
-        movable::name(&rim[..size], &self.header.rpv, &rem[..size])
+        self.header.realm()
+    }
+
+    /// What it was asked for with, and so a sign of when.
+    pub fn challenge(&self) -> u64 {
+        self.header.ticket
     }
 
     /// The size of the realm's private RAM.

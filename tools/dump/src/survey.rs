@@ -4,8 +4,7 @@
 
 use anyhow::{Context, Result, ensure};
 use redoubt_abi::GRANULE_SIZE;
-use redoubt_abi::measurement::Measurement;
-use redoubt_abi::movable::transfer::{Closing, Held, Label, Shape};
+use redoubt_abi::movable::transfer::{Held, Label, Shape};
 use redoubt_abi::rmi::RealmFlags;
 use zerocopy::FromBytes;
 
@@ -30,7 +29,6 @@ pub(crate) struct Survey {
     pub ram: Ram,
     /// The RAM that the stream has pages for. The rest is zeros.
     pub used: Ram,
-    pub first_rem: Measurement,
     mapped: u64,
 }
 
@@ -42,7 +40,6 @@ impl Survey {
             Label::Rec(part) => self.take_rec(shape, part, record),
             Label::Map(base) => self.take_map(base, record),
             Label::Closing => {
-                self.first_rem = prefix::<Closing>(record)?.rems[0];
                 ensure!(!self.cpus.is_empty(), "it has no CPU");
                 Ok(())
             }

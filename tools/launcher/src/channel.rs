@@ -192,7 +192,7 @@ fn key_rem(hash: HashAlgorithm, key: &AgentKey) -> Vec<u8> {
     rem.as_bytes()[..hash.digest_size()].to_vec()
 }
 
-pub(crate) fn padded(digest: &[u8]) -> Measurement {
+fn padded(digest: &[u8]) -> Measurement {
     let mut measurement = Measurement::default();
     measurement.as_mut_bytes().iter_mut().zip(digest).for_each(|(to, from)| *to = *from);
     measurement

@@ -109,9 +109,9 @@ impl PreparedGuest {
         console: Option<PipeWriter>,
     ) -> Result<Guest> {
         let key = self.image().map_or_else(|| owner.public_key(), |image| image.owner());
-        if let Some(rim) = self.rim.filter(|_| self.is_movable()) {
+        if self.rim.is_some() && self.is_movable() {
             let disks = self.disks.iter().map(Disk::note).collect::<io::Result<_>>()?;
-            let belongings = Belongings { owner: key, rim: rim.digest().to_vec(), disks };
+            let belongings = Belongings { owner: key, disks };
             let name = record.name.clone();
             machine.tell_supervisor(&MemberRequest::Describe { name, belongings })?;
         }

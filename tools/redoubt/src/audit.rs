@@ -6,7 +6,6 @@ use anyhow::{Context, Error, Result};
 use clap::Args;
 use redoubt_abi::{call::Status, catalog::Side, movable::audit::Attempt};
 use redoubt_identity::Hex;
-use redoubt_image::Draft;
 use redoubt_protocol::message::printable;
 use redoubt_trace::{call_name, status_name};
 use redoubt_verifier::{AUDIT_REPORT_SIZE, Anchors, AuditLog, ExpectedAudit, MAX_ANCHORS_SIZE};
@@ -14,7 +13,7 @@ use serde_json::json;
 
 use crate::{
     args::{self, IdentityArgs, MachineChoice},
-    named, stdio, verify,
+    dump, named, stdio, verify,
 };
 
 const HEADINGS: [&str; 7] = ["#", "COUNTER", "CALL", "STATUS", "CONDITION", "X2", "X3"];
@@ -66,7 +65,7 @@ impl Audit {
             stdio::note(format_args!("{name} has no agent, so the log may be another realm's"))?;
         }
         if let Some(path) = &self.out {
-            let draft = Draft::beside_image(path, 0o666)?;
+            let draft = dump::draft(path, 0o666)?;
             let unwritable = || format!("cannot write {}", path.display());
             draft.file().write_all(&audit.report).with_context(unwritable)?;
             draft.finish_alone()?;

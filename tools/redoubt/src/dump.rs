@@ -1,16 +1,19 @@
 //! `redoubt dump` and `redoubt core`.
 
-use std::{fs::File, path::PathBuf};
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
 use redoubt_image::Draft;
-use redoubt_launcher::Dump;
+use redoubt_launcher::{Dump, StoredRealm};
 use serde_json::json;
 
 use crate::{
     args::{self, IdentityArgs, IgnoredMachine, MachineChoice},
-    named, progress, stdio,
+    moving, named, progress, stdio,
 };
 
 #[derive(Debug, Args)]
@@ -49,7 +52,7 @@ pub struct MakeCore {
 
 pub fn dump(args: &MakeDump) -> Result<u8> {
     let (guest, owner) = (named::find(&args.name, &args.machine)?, args.identity.owner()?);
-    let draft = Draft::beside_image(&args.file, 0o666)?;
+    let draft = draft(&args.file, 0o666)?;
     progress::show("dumping the realm");
     let file = draft.file().try_clone()?;
     let dump = guest.dump(&owner, &file)?;
@@ -66,11 +69,18 @@ pub fn core(args: &MakeCore) -> Result<u8> {
     let file = File::open(path).with_context(unusable)?;
     progress::show("decrypting the dump");
     let dump = Dump::open(&file, &owner).with_context(unusable)?;
-    let draft = Draft::beside_image(&args.core, 0o600)?;
+    let draft = draft(&args.core, 0o600)?;
     let unwritable = || format!("cannot make a core file of {}", path.display());
     dump.write_core(draft.file(), args.cpu).with_context(unwritable)?;
     draft.finish_alone()?;
     describe(&dump, args.json)
+}
+
+/// Starts a file that is to replace the one at `path`, unless that is a suspended realm.
+pub fn draft(path: &Path, mode: u32) -> Result<Draft> {
+    ensure!(!StoredRealm::is_at(path), "cannot write {}: it holds a realm", path.display());
+    moving::survive_size_limit()?;
+    Draft::beside_image(path, mode)
 }
 
 fn describe(dump: &Dump, json: bool) -> Result<u8> {

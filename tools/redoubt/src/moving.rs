@@ -146,9 +146,13 @@ pub fn migrate(scope: &Scope, args: &Migrate, keeper: Keeper) -> Result<u8> {
     keeper.release_after(scope, |resolve| migrate(resolve).with_context(failed))?.wait().map(|()| 0)
 }
 
+/// Makes a limit on the size of files fail a write, as a full disk does, and not kill us.
+pub fn survive_size_limit() -> Result<()> {
+    Ok(signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)?)
+}
+
 fn depart(name: &str, machine: &MachineChoice) -> Result<Departure> {
-    // A limit on the size of files is to fail a write, as a full disk does, and not kill us.
-    signal_hook::flag::register(SIGXFSZ, Arc::default())?;
+    survive_size_limit()?;
     let guest = named::find(name, machine).map_err(|error| match name.starts_with("run-") {
         true => anyhow!(
             "{error:#}\nA throwaway machine has no tickets, so its guest cannot move: use \

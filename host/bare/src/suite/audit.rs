@@ -7,6 +7,7 @@ use p384::ecdsa::{Signature, VerifyingKey};
 use redoubt_abi::movable::audit::{KEPT, Report, link};
 use redoubt_abi::movable::{ERROR_NO_CONSENT, ERROR_NOT_AUTHENTIC};
 use redoubt_abi::rmi::{self, Client as _, DataFlags, ERROR_INPUT, ERROR_REALM};
+use redoubt_abi::rsi::Client as _;
 use redoubt_abi::ultra::host::{self, Client as _};
 use zerocopy::IntoBytes;
 
@@ -62,6 +63,18 @@ pub fn refused_attempts_are_in_a_signed_log_and_an_edited_log_fails() {
     assert!(is_signed(&report));
     report.statement.log.count -= 1;
     assert!(!is_signed(&report));
+}
+
+pub fn a_realm_keeps_the_name_that_its_first_extension_gave_it() {
+    let (realm, mut rec) = reluctant(Realm::new());
+    let unnamed = report_on(&realm).statement.realm;
+    assert_eq!(rec.call(|| Smc.measurement_extend(1, 8, [7; 8]).status), OK);
+    let name = name_of(&realm, &mut rec);
+    assert_ne!(unnamed, name.as_bytes());
+
+    assert_eq!(rec.call(|| Smc.measurement_extend(1, 8, [7; 8]).status), OK);
+    assert_ne!(name_of(&realm, &mut rec), name);
+    assert_eq!(report_on(&realm).statement.realm, name.as_bytes());
 }
 
 pub fn attempts_that_no_longer_fit_stay_in_the_chain() {

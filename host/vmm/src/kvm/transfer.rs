@@ -216,8 +216,8 @@ fn export_params(purpose: &Purpose) -> ExportParams {
             params.permit = signed(&papers.permit);
             abi::Purpose::Migrate
         }
-        Purpose::Dump { owner } => {
-            params.permit.signer = *owner;
+        Purpose::Dump { owner, challenge } => {
+            (params.permit.signer, params.ticket) = (*owner, *challenge);
             abi::Purpose::Dump
         }
     } as u64;

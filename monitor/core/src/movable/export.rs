@@ -56,6 +56,7 @@ pub fn begin(cpu: &Cpu, rd: Pa, params: Pa, dst: Pa) -> Result<(), Refusal> {
         shape,
         rim: this.realm.rim,
         rpv: this.realm.rpv,
+        naming_rem: this.movable.naming_rem,
         tag: Tag::default(),
     };
     if purpose == Purpose::Suspend {

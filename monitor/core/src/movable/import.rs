@@ -61,6 +61,7 @@ pub fn begin(cpu: &Cpu, rd: Pa, params: Pa) -> Result<(), Refusal> {
     }
     stream.advance();
     (this.realm.rim, this.realm.rpv) = (header.rim, header.rpv);
+    this.movable.naming_rem = header.naming_rem;
     (this.realm.state, this.movable.stream) = (RealmState::Arriving, stream);
     Ok(())
 }

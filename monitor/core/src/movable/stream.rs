@@ -200,7 +200,8 @@ pub fn require_own_vendor(
 /// Whether the owner of the realm in `header` has permitted this very move.
 pub fn require_permit(header: &Header, permit: &Signed) -> Result<(), Refusal> {
     ERROR_NOT_APPROVED.when("owner", personalization(&permit.signer) != header.rpv)?;
-    let message = permit_message(&header.rim, [&header.source, &header.destination], header.ticket);
+    let message =
+        permit_message(&header.realm(), [&header.source, &header.destination], header.ticket);
     ERROR_NOT_APPROVED.when("permit", !signs(&permit.signer, &message, &permit.signature))
 }
 

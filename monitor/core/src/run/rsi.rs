@@ -13,6 +13,7 @@ use super::exit::Exit;
 use super::memory::Unreachable;
 use super::{Session, Step};
 use crate::granule::Guard;
+use crate::realm::Extended;
 use crate::rec::RipasChange;
 use crate::rtt::{Level, Walk};
 use crate::token::Token;
@@ -43,12 +44,14 @@ impl rsi::Handler for Session<'_, '_> {
     }
 
     fn measurement_extend(&mut self, index: u64, size: u64, value: [u64; 8]) -> Outcome<()> {
-        let realm = &mut *self.realm();
+        let mut this = Guard::<Extended>::follow(self.cpu, self.rec.owner);
+        let realm = &mut this.realm;
         let rem = realm.rems.get_mut((index as usize).wrapping_sub(1)).ok_or(INDEX_BOUND)?;
         let data =
             value.as_bytes().get(..size as usize).ok_or(ERROR_INPUT.because("size_bound"))?;
 
         rem.extend_rem(self.cpu.hasher(realm.hash), data);
+        this.settle_name();
         Ok(())
     }
 

@@ -8,7 +8,7 @@ use redoubt_abi::measurement::Measurement;
 use redoubt_abi::movable::transfer::{Closing, TransferKey, certificate_message, permit_message};
 use redoubt_abi::movable::transfer::{ExportParams, Header, ImportParams, Label, Purpose, Signed};
 use redoubt_abi::movable::{
-    ERROR_NOT_AUTHENTIC, ERROR_OTHER_MACHINE, ERROR_OTHER_VENDOR, Tag, nonce,
+    ERROR_NOT_AUTHENTIC, ERROR_OTHER_MACHINE, ERROR_OTHER_VENDOR, Name, Tag, name, nonce,
 };
 use redoubt_abi::rmi::{Client as _, DataFlags, ERROR_INPUT, ERROR_REALM, RecRun};
 use redoubt_abi::ultra::host::Client as _;
@@ -17,7 +17,7 @@ use redoubt_abi::{Ipa, Pa, rsi};
 use redoubt_hal::granule::Bytes;
 use redoubt_hal::vcpu::Trap;
 use sha2::{Digest, Sha256};
-use zerocopy::{FromBytes, FromZeros, transmute};
+use zerocopy::{FromBytes, FromZeros, IntoBytes, transmute};
 
 use crate::harness::{Host, PAGE, UNPROTECTED, realm_params, rec_params, smc};
 
@@ -48,6 +48,14 @@ struct Guest {
     rec: Pa,
     rim: Measurement,
     home: TransferKey,
+}
+
+impl Guest {
+    /// Its own name for 0, and else that of another run of the same image.
+    fn name(&self, run: u8) -> Name {
+        let owner = personalization(&key(OWNER).verifying_key().to_bytes());
+        name(&self.rim.as_bytes()[..32], &owner, &[run; 32])
+    }
 }
 
 impl Site {
@@ -139,7 +147,7 @@ impl Site {
     /// Starts an import, with the owner's permit for whatever the header says.
     fn receive(&self, header: &Header, certificate: Signed) -> Result<(Pa, Pa), Status> {
         let message =
-            permit_message(&header.rim, [&header.source, &header.destination], header.ticket);
+            permit_message(&header.realm(), [&header.source, &header.destination], header.ticket);
         self.receive_with(header, certificate, signed(&key(OWNER), &message))
     }
 
@@ -165,7 +173,7 @@ impl Site {
             certificate: self.certificate,
             permit: signed(
                 &key(OWNER),
-                &permit_message(&guest.rim, [&guest.home, &self.key], ticket),
+                &permit_message(&guest.name(0), [&guest.home, &self.key], ticket),
             ),
         }
     }
@@ -205,17 +213,17 @@ fn the_source_wants_its_own_vendors_word_and_the_owners_for_this_very_move() {
     let [from, to, third] = [10, 20, 30].map(|secret| Site::new(secret, VENDOR));
     let (guest, foreign) = (from.guest(), Site::new(40, OTHER_VENDOR));
     let good = to.invitation(&guest);
-    let permit = |signer, rim, site: &Site, ticket| ExportParams {
-        permit: signed(&key(signer), &permit_message(rim, [&from.key, &site.key], ticket)),
+    let permit = |signer, name, site: &Site, ticket| ExportParams {
+        permit: signed(&key(signer), &permit_message(&name, [&from.key, &site.key], ticket)),
         ..good.clone()
     };
     for (params, expected) in [
         (foreign.invitation(&guest), ERROR_OTHER_VENDOR),
         (ExportParams { certificate: third.certificate, ..good.clone() }, ERROR_OTHER_VENDOR),
-        (permit(STRANGER, &guest.rim, &to, good.ticket), ERROR_NOT_APPROVED),
-        (permit(OWNER, &Measurement::default(), &to, good.ticket), ERROR_NOT_APPROVED),
-        (permit(OWNER, &guest.rim, &third, good.ticket), ERROR_NOT_APPROVED),
-        (permit(OWNER, &guest.rim, &to, good.ticket + 1), ERROR_NOT_APPROVED),
+        (permit(STRANGER, guest.name(0), &to, good.ticket), ERROR_NOT_APPROVED),
+        (permit(OWNER, guest.name(1), &to, good.ticket), ERROR_NOT_APPROVED),
+        (permit(OWNER, guest.name(0), &third, good.ticket), ERROR_NOT_APPROVED),
+        (permit(OWNER, guest.name(0), &to, good.ticket + 1), ERROR_NOT_APPROVED),
     ] {
         assert_eq!(from.begin(&guest, &params).err(), Some(expected));
     }

@@ -31,6 +31,7 @@ fn a_suspended_realm_is_ciphertext_and_only_its_whole_file_resumes_and_only_once
 
     let message = site.with_full_disk("suspend web file", 1 << 20);
     assert!(message.contains("cannot write file"), "{message}");
+    assert!(site.with_full_disk("dump web file", 1 << 20).contains("cannot dump web"));
     site.redoubt("suspend web disk").fails_naming(&["cannot write disk"]);
     site.redoubt("suspend web /dev/full").fails_naming(&["not a regular file"]);
     assert!(site.tickets().is_empty() && !sandbox.path("file").exists());
@@ -43,6 +44,7 @@ fn a_suspended_realm_is_ciphertext_and_only_its_whole_file_resumes_and_only_once
     assert_eq!(site.redoubt("tickets").success(), format!("{}\n", report["ticket"]));
     assert!(site.guests().is_empty());
     assert_has_no_plaintext(&sandbox, "file");
+    sandbox.redoubt("core file none", &[]).fails_naming(&["suspended realm"]);
 
     let flipped = |at: usize| [&good[..at], &[good[at] ^ 1], &good[at + 1..]].concat();
     let record = |part: &mut Part| {
@@ -82,6 +84,7 @@ fn a_suspended_realm_is_ciphertext_and_only_its_whole_file_resumes_and_only_once
     for again in ["copy", "file --name twin"] {
         site.redoubt(&format!("resume {again}")).fails_naming(&["already been resumed"]);
     }
+    site.redoubt("dump web file").fails_naming(&["it holds a realm"]);
     assert_eq!(site.guests(), ["web"]);
     site.redoubt("stop web").success();
 }

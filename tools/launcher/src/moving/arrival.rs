@@ -29,6 +29,7 @@ use crate::{
 pub struct Arriving {
     import: Import<UnixStream>,
     berth: Berth,
+    ticket: u64,
 }
 
 /// What a realm has on its destination from the start of its import.
@@ -61,7 +62,7 @@ impl Arriving {
         let stream = limited(stream, machine.attached().patience(HOST_PATIENCE))?;
         let arrival = Arrival { header, papers: manifest.papers.clone() };
         let import = Import::begin(stream, &arrival).map_err(|error| berth.explain(error))?;
-        Ok(Self { import, berth })
+        Ok(Self { import, berth, ticket: manifest.ticket })
     }
 
     pub fn add(&mut self, part: Part) -> Result<()> {
@@ -79,9 +80,14 @@ impl Arriving {
 
     /// The commit point.
     pub fn commit(self, closing: Closing) -> Result<Berth> {
-        let Self { import, berth } = self;
-        import.commit(closing).map_err(|error| berth.explain(error))?;
-        Ok(berth)
+        let Self { import, berth, ticket } = self;
+        let is_spent = || berth.listing.machine.tickets().is_ok_and(|out| !out.contains(&ticket));
+        match import.commit(closing) {
+            Ok(()) => Ok(berth),
+            // Only the answer is late. Giving up would end the one copy of the realm.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock && is_spent() => Ok(berth),
+            Err(error) => Err(berth.explain(error)),
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use redoubt_protocol::{
     host,
     transfer::{
         Closing, Header, Papers, Part, Purpose, Signed,
-        export::{Export, MAX_PASSES, is_worth_another_pass},
+        export::{Export, is_worth_another_pass},
     },
 };
 
@@ -24,11 +24,10 @@ use super::{
     arrival::Arriving,
     describe,
     file::{self, Store},
-    identity_in,
+    identity_in, require_room,
 };
 use crate::{
     Machine, MachineFolder, NamedGuest, Needs, Owner,
-    channel::padded,
     disk::Disk,
     forward::Port,
     host::HOST_PATIENCE,
@@ -40,9 +39,6 @@ use crate::{
 
 /// How long the process that held a realm gets to end, so that an idle machine is off after a move.
 const HOLDER_PATIENCE: Duration = Duration::from_secs(2);
-
-/// A stream has at most this many times its realm's memory: each pass, the pause, and all the rest.
-const MOST_COPIES: u64 = MAX_PASSES as u64 + 2;
 
 /// A running realm that can be suspended or migrated. This keeps its machine up.
 ///
@@ -200,7 +196,10 @@ impl Departure {
         let vendor = Vendor::open(Some(self.vendor()?))?;
         let (source, to) = (identity_in(&self.guest.folder)?, identity_in(to)?);
         let (origin, destination) = (source.transfer_key()?, to.transfer_key()?);
-        let word = permit_message(&padded(&self.belongings.rim), [&origin, &destination], ticket);
+        // Only the monitor knows the name of a realm that has no agent.
+        let known = self.guest.record.realm_name(owner);
+        let name = known.map_or_else(|| self.guest.audit(owner).map(|it| it.log.realm), Ok)?;
+        let word = permit_message(&name, [&origin, &destination], ticket);
         let permit = Signed { signer: owner.public_key(), signature: owner.sign(&word) };
         let papers_of = |machine| {
             let signature = vendor.vouch_for(machine)?;
@@ -327,8 +326,7 @@ impl Route<'_> {
     ) -> io::Result<()> {
         let carry = || {
             watch(Step::Copy { bytes: store.length() })?;
-            let most = self.source.guest.record.memory.bytes() * MOST_COPIES;
-            ensure!(store.length() < most, "the host sends more than the realm can hold");
+            require_room(&self.source.guest.record, store.length())?;
             store.add(&part).map_err(|error| self.unwritable(error))?;
             arriving.map_or(Ok(()), |arriving| arriving.add(part))
         };
@@ -383,20 +381,21 @@ impl Route<'_> {
 }
 
 /// Asks a source for the closing of the stream with this `header`. It has none if it runs on, or has
-/// ended. An error means that it does not answer.
+/// ended. An error means that nobody knows.
 pub fn closing_again(
     guest: &NamedGuest,
     header: &Header,
-) -> io::Result<Option<(Export<UnixStream>, Closing)>> {
-    let control = match guest.request(host::connect_vmm).map_err(Error::downcast::<io::Error>) {
+) -> Result<Option<(Export<UnixStream>, Closing)>> {
+    let unless_ended = |error: Error| guest.farewell().map(|_| None).ok_or(error);
+    let control = match guest.request(host::connect_vmm) {
         Ok(control) => limited(control, HOST_PATIENCE)?,
-        Err(Ok(error)) if error.kind() == ErrorKind::TimedOut => return Err(error),
-        Err(_) => return Ok(None),
+        Err(error) => return unless_ended(error),
     };
     match Export::closing_again(control) {
         Ok((export, of, closing)) => Ok((of == *header).then_some((export, closing))),
-        Err(error) if error.kind() == ErrorKind::WouldBlock => Err(ErrorKind::TimedOut.into()),
-        Err(_) => Ok(None),
+        // The VMM's own refusal.
+        Err(error) if error.kind() == ErrorKind::Other => Ok(None),
+        Err(error) => unless_ended(describe(error, |error| error)),
     }
 }
 

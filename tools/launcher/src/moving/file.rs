@@ -111,6 +111,12 @@ pub fn create(path: &Path, machine: &Machine, tickets: &[u64]) -> Result<File> {
     Ok(file)
 }
 
+/// Whether `path` is a stream with a manifest, for whichever machine.
+pub fn has_manifest(path: &Path) -> bool {
+    let file = open_regular(path, File::options().read(true));
+    file.is_ok_and(|file| Reader::new(file).is_ok_and(|(_, _, notes)| !notes.is_empty()))
+}
+
 fn open_regular(path: &Path, options: &mut fs::OpenOptions) -> Result<File> {
     let file = options.custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path)?;
     ensure!(file.metadata()?.is_file(), "it is not a regular file");

@@ -15,16 +15,18 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use redoubt_abi::ultra::OwnerKey;
-use redoubt_protocol::transfer::Papers;
+use redoubt_protocol::transfer::{Papers, export::MAX_PASSES};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     departure::Departure,
     stored::{ResumeOptions, StoredRealm},
 };
-use crate::{Forward, Guest, MachineFolder, Size, channel::KnownAgent, disk::DiskNote, wire};
+use crate::{
+    Forward, Guest, GuestRecord, MachineFolder, Size, channel::KnownAgent, disk::DiskNote, wire,
+};
 
 /// What a move is about to do. An error of the function that is told this fails the move there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,11 +78,10 @@ pub struct Arrived {
     pub troubles: Vec<Error>,
 }
 
-/// What a move must know of a realm, beside its [`GuestRecord`](crate::GuestRecord).
+/// What a move must know of a realm, beside its [`GuestRecord`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Belongings {
     pub owner: OwnerKey,
-    pub rim: Vec<u8>,
     pub disks: Vec<DiskNote>,
 }
 
@@ -108,6 +109,15 @@ fn describe(error: io::Error, explain: impl FnOnce(Error) -> Error) -> Error {
         _ if wire::has_gone(&error) => explain(error.into()),
         _ => error.into(),
     }
+}
+
+/// Keeps a host from filling the disk with a stream of `guest`, which has `length` bytes so far.
+pub(crate) fn require_room(guest: &GuestRecord, length: u64) -> Result<()> {
+    /// Of its memory: each pass, the pause, and all the rest.
+    const MOST_COPIES: u64 = MAX_PASSES as u64 + 2;
+    let most = guest.memory.bytes() * MOST_COPIES;
+    ensure!(length < most, "the host sends more than the realm can hold");
+    Ok(())
 }
 
 /// The keys of the machine in `folder`.

@@ -48,9 +48,8 @@ impl StoredRealm {
         match waiting_source(&manifest, &header) {
             None => whole?,
             Some((guest, export, closing)) => {
-                if whole.is_err() {
-                    file::complete(path, &file, &closing).context("cannot complete the file")?;
-                }
+                // A file that reads as whole may not have reached the disk.
+                file::complete(path, &file, &closing).context("cannot complete the file")?;
                 export.release()?;
                 await_farewell(&guest)?;
             }
@@ -61,6 +60,11 @@ impl StoredRealm {
     /// The ticket that the file at `path` needs of the machine in `folder`. Only its start is read.
     pub fn ticket_of(path: &Path, folder: &MachineFolder) -> Result<u64> {
         Ok(Parts::new(&file::open(path)?, &identity_in(folder)?)?.2.ticket)
+    }
+
+    /// Whether the file at `path` holds a realm, and so may be its only copy. A dump does not.
+    pub fn is_at(path: &Path) -> bool {
+        file::has_manifest(path)
     }
 
     /// The name that the realm had.

@@ -3,13 +3,12 @@
 use std::fs;
 use std::sync::Arc;
 
-use redoubt_abi::measurement::Measurement;
+use redoubt_abi::movable::Name;
 use redoubt_abi::movable::transfer::permit_message;
 use redoubt_identity::{Machine, Owner, Vendor};
 use redoubt_protocol::host::GuestId;
 use redoubt_protocol::transfer::export::Export;
 use redoubt_protocol::transfer::{Papers, Part, Purpose, Signed};
-use zerocopy::IntoBytes;
 
 use crate::hostile_host::{Conduct, HostileHost, MACHINE};
 use crate::moving::{PRIVATE, SHARED, SMALL, Site, file_holds, owner};
@@ -36,40 +35,43 @@ fn the_monitor_wants_its_vendors_certificate_and_the_owners_permit_and_gives_onl
     let sandbox = &Sandbox::new();
     let site = Site::boot(sandbox, "a");
     sandbox.write("disk", [0; 512]);
+    sandbox.write("disk2", [0; 512]);
     site.start("web", "--disk disk");
     site.script("web", &format!("echo '{SHARED}' | dd of=/dev/vda conv=sync,fsync"));
     sandbox.redoubt("machine create kin", &[]).success();
     sandbox.redoubt("machine create foreign --vendor other", &[]).success();
     let machine = |name| Machine::open(&sandbox.path(name)).unwrap().unwrap();
-    let digest = sandbox.redoubt(&format!("measure {SMALL} --disk disk"), &[]).success();
-    let (digest, mut rim) = (hex::decode(digest.trim()).unwrap(), Measurement::default());
-    rim.as_mut_bytes()[..digest.len()].copy_from_slice(&digest);
+    site.start("twin", "--disk disk2");
+    let name = site.script("web", "redoubt-guest name");
+    let name: Name = hex::FromHex::from_hex(name.trim()).unwrap();
     let source = machine(site.name).transfer_key().unwrap();
 
-    let begin = |to, vendor: &str, permitted, owner: &Owner| {
+    let begin = |guest, to, vendor: &str, permitted, owner: &Owner| {
         let vendor = Vendor::open(Some(&sandbox.path(vendor))).unwrap();
         let signature = vendor.vouch_for(&machine(to)).unwrap();
-        let word = permit_message(&rim, [&source, &machine(permitted).transfer_key().unwrap()], 1);
+        let word = permit_message(&name, [&source, &machine(permitted).transfer_key().unwrap()], 1);
         let papers = Box::new(Papers {
             certificate: Signed { signer: vendor.public_key().0, signature },
             permit: Signed { signer: owner.public_key(), signature: owner.sign(&word) },
         });
         let destination = machine(to).transfer_key().unwrap();
-        let control = site.folder.guest("web").unwrap().connect_vmm().unwrap();
+        let control = site.folder.guest(guest).unwrap().connect_vmm().unwrap();
         Export::begin(control, Purpose::Migrate { ticket: 1, destination, papers })
     };
     let (owner, stranger) = (owner(sandbox), Owner::open(Some(&sandbox.path("stranger"))).unwrap());
     for (refused, cause) in [
-        (begin("foreign", "other", "foreign", &owner), "another vendor"),
-        (begin("kin", "redoubt/vendor", "kin", &stranger), "owner"),
-        (begin("kin", "redoubt/vendor", "foreign", &owner), "owner"),
+        (begin("web", "foreign", "other", "foreign", &owner), "another vendor"),
+        (begin("web", "kin", "redoubt/vendor", "kin", &stranger), "owner"),
+        (begin("web", "kin", "redoubt/vendor", "foreign", &owner), "owner"),
+        // It has the same measurement and owner.
+        (begin("twin", "kin", "redoubt/vendor", "kin", &owner), "owner"),
     ] {
         let refusal = refused.err().unwrap().to_string();
         assert!(refusal.contains(cause), "{refusal}");
     }
 
     // With the right papers, the host sees what the realm has shared with it, and no more.
-    let (mut export, _) = begin("kin", "redoubt/vendor", "kin", &owner).unwrap();
+    let (mut export, _) = begin("web", "kin", "redoubt/vendor", "kin", &owner).unwrap();
     let mut seen = Vec::new();
     let keep = |part| {
         seen.push(match part {
