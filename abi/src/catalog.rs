@@ -8,7 +8,7 @@ mod check;
 use core::ops::RangeInclusive;
 
 use crate::call::Status;
-use crate::{esm, movable, psci, rmi, rsi, smccc, trng, ultra};
+use crate::{esm, movable, pal, psci, rmi, rsi, smccc, trng, ultra};
 
 /// Who makes a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,7 +162,13 @@ pub const HOST_ULTRACALLS: Interface = Interface {
         movable::ERROR_TICKET_SPENT,
         movable::ERROR_NO_TICKET,
         movable::ERROR_NOT_STORED,
-        movable::AGAIN
+        movable::AGAIN,
+        pal::ERROR_CONTROL_BLOCK,
+        pal::ERROR_PAL_FILE,
+        pal::ERROR_NO_SEPCR,
+        pal::ERROR_RUNNING,
+        pal::ERROR_SEPCR_STATE,
+        pal::ERROR_VMID_TAKEN
     ],
     numbers: Some(ultra::FUNCTIONS),
 };
@@ -186,10 +192,29 @@ pub const REALM_ULTRACALLS: Interface = Interface {
     numbers: Some(ultra::FUNCTIONS),
 };
 
+/// A PAL's calls. A PAL is a tiny realm, but has no others, and no other realm has these.
+pub const PAL_CALLS: Interface = Interface {
+    prefix: "PAL",
+    sides: &[Side::Realm],
+    calls: pal::DECLARATIONS,
+    statuses: statuses![
+        ultra::ERROR_INPUT,
+        rsi::ERROR_STATE,
+        ultra::ERROR_NO_ROOT_OF_TRUST,
+        movable::ERROR_NOT_STORED,
+        movable::AGAIN,
+        pal::ERROR_NOT_SEALED_HERE,
+        pal::ERROR_STALE,
+        pal::ERROR_NO_SLOT
+    ],
+    numbers: Some(pal::FUNCTIONS),
+};
+
 /// All of them.
 pub const INTERFACES: &[Interface] = &[
     HOST_ULTRACALLS,
     REALM_ULTRACALLS,
+    PAL_CALLS,
     Interface {
         prefix: "RMI",
         sides: &[Side::Host],

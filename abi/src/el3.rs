@@ -112,6 +112,14 @@ calls! {
     RAISE_RECORD = 0xc400_01b9,
     fn raise_record(index: u64, count: u64) -> (raised: u64);
 
+    /// One of the slots that the root of trust keeps over power cuts. It starts as zeros.
+    READ_SLOT = 0xc400_01ba,
+    fn read_slot(index: u64) -> (content: [u64; 6]);
+
+    /// Replaces such a slot in one step.
+    WRITE_SLOT = 0xc400_01bb,
+    fn write_slot(index: u64, content: [u64; 6]) -> ();
+
     /// Writes a byte to the monitor's UART, which the Realm world cannot reach.
     LOG = 0xc400_01c0,
     fn log(byte: u64) -> ();

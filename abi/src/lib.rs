@@ -5,6 +5,7 @@
 //! | [`rmi`] | The host | The RMM |
 //! | [`rsi`] | A realm | The RMM |
 //! | [`ultra`] | The host, or a realm | The RMM |
+//! | [`pal`] | A PAL | The RMM |
 //! | [`psci`], [`smccc`] | The host, or a realm | EL3, or the RMM |
 //! | [`trng`] | The host | EL3 |
 //! | [`el3`] | The RMM | EL3 |
@@ -25,6 +26,7 @@ pub mod keys;
 pub mod loader;
 pub mod measurement;
 pub mod movable;
+pub mod pal;
 pub mod psci;
 pub mod rmi;
 pub mod rsi;

@@ -168,6 +168,34 @@ pub mod host {
         /// for this realm to `dst`.
         AUDIT_READ = 0xc700_0248,
         fn audit_read(rd: Pa, dst: Pa, challenge: [u64; 4]) -> ();
+
+        /// Protects, measures and starts the PAL whose [`ControlBlock`](crate::pal::ControlBlock) is
+        /// at `block`, or resumes it, until an [`Event`](crate::pal::Event). `sepcr` is the handle
+        /// of its sePCR.
+        SLAUNCH = 0xc700_0250,
+        fn slaunch(block: Pa) -> (event: u64, code: u64, sepcr: u64);
+
+        /// Wipes a suspended PAL, gives its pages back, and marks its sePCR as killed.
+        SKILL = 0xc700_0251,
+        fn skill(block: Pa) -> ();
+
+        /// Writes the [`Quote`](crate::pal::quote::Quote) of a PAL that has ended to `dst`, and
+        /// frees its sePCR.
+        SEPCR_QUOTE = 0xc700_0252,
+        fn sepcr_quote(sepcr: u64, dst: Pa, nonce: [u64; 4]) -> ();
+
+        /// Frees the sePCR of a PAL that has ended, with no quote.
+        SEPCR_FREE = 0xc700_0253,
+        fn sepcr_free(sepcr: u64) -> ();
+
+        /// Gives the identity of the PAL whose latest state the root of trust keeps in `slot`, or
+        /// else zeros.
+        PAL_STATE_OWNER = 0xc700_0254,
+        fn pal_state_owner(slot: u64) -> (identity: [u64; 4]);
+
+        /// Frees the slot of the PAL with this `identity`. All its fresh states are then stale.
+        PAL_STATE_FORGET = 0xc700_0255,
+        fn pal_state_forget(identity: [u64; 4]) -> ();
     }
 }
 

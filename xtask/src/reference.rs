@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 use redoubt_abi::catalog::{Field, Form, HOST_ULTRACALLS, INTERFACES, Interface, REALM_ULTRACALLS};
-use redoubt_abi::catalog::{Side, words};
+use redoubt_abi::catalog::{PAL_CALLS, Side, words};
 use redoubt_abi::movable::{AGAIN, ERROR_NO_CONSENT};
+use redoubt_abi::pal::STATUSES;
 use redoubt_abi::ultra::{REVISION, SIGNATURE};
 
 use crate::checkout::Checkout;
@@ -44,6 +45,10 @@ pub fn header() -> String {
             text += &define(name, format!("{:#x}", status.0));
         }
     }
+    text += "\n/* What the host's calls for PALs can return too. */\n";
+    for (name, status) in HOST_ULTRACALLS.statuses.iter().filter(|it| STATUSES.contains(&it.1.0)) {
+        text += &define(name, format!("{:#x}", status.0));
+    }
     let hosts = HOST_ULTRACALLS.calls;
     let realms = REALM_ULTRACALLS.calls;
     for call in hosts.iter().chain(realms.iter().filter(|call| !hosts.contains(call))) {
@@ -73,7 +78,11 @@ fn page() -> String {
 }
 
 fn section(interface: &Interface) -> String {
-    let caller = if interface.sides == [Side::Host] { "the host" } else { "a realm" };
+    let caller = match interface.sides {
+        [Side::Host] => "the host",
+        _ if interface.prefix == PAL_CALLS.prefix => "a PAL",
+        _ => "a realm",
+    };
     let mut text = format!(
         "\n## `{}_*`, from {caller}\n\n| Number | Name | Arguments | Results | Meaning |\n|---|---|---|---|---|\n",
         interface.prefix
