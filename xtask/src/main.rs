@@ -2,9 +2,7 @@
 
 mod bench;
 mod busybox;
-mod cache;
 mod checkout;
-mod conda;
 mod dist;
 mod export;
 mod guest_c;
@@ -20,11 +18,8 @@ mod rootfs;
 mod rust;
 mod sizes;
 mod source;
-mod step;
-mod sysroot;
 mod system;
 mod test;
-mod toolchain;
 mod traced;
 mod tree;
 mod update;
@@ -35,6 +30,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow, bail};
+use redoubt_build::{cache, conda, step, sysroot, toolchain};
 use redoubt_setup::{IMAGES_VARIABLE, files, spelling, tether};
 
 use checkout::Checkout;

@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::checkout::Checkout;
 use crate::step::Step;
 use crate::sysroot;
-use crate::toolchain::Toolchain;
+use crate::toolchain::{Toolchain, cargo};
 
 /// A kind of program for the emulated machine.
 pub struct Target {
@@ -23,7 +23,7 @@ pub struct Target {
 
 /// The monitor, the bare host and the loader. These packages build for nothing else.
 pub const BARE_METAL: Target = Target {
-    triple: "aarch64-unknown-none-softfloat",
+    triple: sysroot::BARE_METAL,
     packages: &[
         "redoubt-hal",
         "redoubt-boot",
@@ -35,7 +35,7 @@ pub const BARE_METAL: Target = Target {
     profile: "firmware",
     // The monitor's own code must leave the SIMD registers alone: they hold the host's or a realm's.
     flags: &["--cfg", "sha2_backend=\"soft\""],
-    library: &["-Zbuild-std=core,alloc", "-Zbuild-std-features=compiler-builtins-mem"],
+    library: sysroot::BARE_METAL_LIBRARY,
 };
 
 /// The monitor without link-time optimization, which takes most of the time after an edit.
@@ -70,11 +70,6 @@ pub const CRYPTO: Target = Target {
     flags: &["-Ctarget-feature=+aes,+sha2,+sha3", "-Crelocation-model=static", "-Cpanic=abort"],
     ..LINUX
 };
-
-/// The Cargo that started xtask.
-pub fn cargo() -> Command {
-    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
-}
 
 /// `cargo VERB` in the checkout, for this computer.
 pub fn native(checkout: &Checkout, verb: &str) -> Command {

@@ -90,7 +90,6 @@ fn download(step: &Step, address: &str, to: &Path) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::step::tests::shell;
 
     #[test]
     fn a_release_is_accepted_only_unchanged_and_from_the_pinned_signer() {
@@ -110,7 +109,8 @@ mod tests {
             gpg --export > "key-$pinned"
             printf %s "$pinned""#;
         let step = cache.step("signing", "signing").unwrap();
-        let signer = step.read(shell(script).current_dir(&folder)).unwrap();
+        let signer =
+            step.read(Command::new("sh").args(["-c", script]).current_dir(&folder)).unwrap();
         let address = |name| format!("file://{}/{name}", folder.path().display());
         let fetch = |tarball: &'static str, signature| {
             let release = Release {

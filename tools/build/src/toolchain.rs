@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use redoubt_setup::path_from_env;
 
-use crate::checkout::path_from_env;
 use crate::files;
 
 /// Where the standard library's source is, in a toolchain or in what is laid out like one.
@@ -45,13 +45,18 @@ impl Toolchain {
     ///
     /// The checkout needs none: Cargo names its files from its root.
     pub fn neutral_paths(&self, library: &Path) -> Result<Vec<String>> {
-        // There is a folder for each registry or mirror, since xtask's own crates were fetched.
+        // There is a folder for each registry or mirror, once a crate has been fetched from it.
         let registries = files::list(&cargo_home()?.join("registry/src"), "")?;
         let flag = |from: &Path, to: &str| format!("--remap-path-prefix={}={to}", from.display());
         let mut flags: Vec<_> = registries.iter().map(|folder| flag(folder, "/crates")).collect();
         flags.push(flag(&library.join(SOURCE), &format!("/rustc/{}", self.commit)));
         Ok(flags)
     }
+}
+
+/// The Cargo that started this program, or else the one in `PATH`.
+pub fn cargo() -> Command {
+    Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()))
 }
 
 /// Where Cargo keeps the crates that it has fetched.

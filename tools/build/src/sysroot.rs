@@ -7,8 +7,14 @@ use anyhow::{Result, ensure};
 use serde_json::json;
 
 use crate::cache::{Cache, Key};
-use crate::toolchain::{SOURCE, Toolchain};
-use crate::{conda, files, rust, system};
+use crate::toolchain::{SOURCE, Toolchain, cargo};
+use crate::{conda, files};
+
+/// Rust's name for the machine's bare metal.
+pub const BARE_METAL: &str = "aarch64-unknown-none-softfloat";
+/// Cargo's options for building its standard library.
+pub const BARE_METAL_LIBRARY: &[&str] =
+    &["-Zbuild-std=core,alloc", "-Zbuild-std-features=compiler-builtins-mem"];
 
 /// A crate with nothing in it, whose build leaves the standard library behind.
 const MANIFEST: &str = r#"
@@ -52,14 +58,14 @@ pub fn for_target(
         // Cargo hashes the library's path into its symbols, but only the part below the sysroot.
         // So the source goes in one, which must also serve the library's build scripts.
         let (around, host) = (work.join("sysroot"), format!("lib/rustlib/{}", toolchain.host));
-        files::link(&source(cache, toolchain)?.join(SOURCE), &around.join(SOURCE))?;
+        files::link(&source(cache, toolchain, triple)?.join(SOURCE), &around.join(SOURCE))?;
         files::link(&toolchain.folder.join(&host), &around.join(&host))?;
         let mut host_flags = toolchain.neutral_paths(&around)?;
         host_flags.push(format!("--remap-path-prefix={}=/empty", package.display()));
         host_flags.push(format!("--sysroot={}", around.display()));
         let flags = [&host_flags[..], &FLAGS.map(String::from)].concat();
         step.run(
-            rust::cargo()
+            cargo()
                 .args(["build", "--release", "--target", triple, "--target-dir=target"])
                 .args(options)
                 .args(HOST_OPTIONS)
@@ -87,13 +93,13 @@ pub fn for_target(
 }
 
 /// The folder that has the [`SOURCE`]: the toolchain's own, or else conda-forge's of that release.
-fn source(cache: &Cache, toolchain: &Toolchain) -> Result<PathBuf> {
+fn source(cache: &Cache, toolchain: &Toolchain, triple: &str) -> Result<PathBuf> {
     if toolchain.folder.join(SOURCE).join("library").exists() {
         return Ok(toolchain.folder.clone());
     }
     ensure!(
-        system::is_on_path("micromamba"),
-        "this Rust toolchain has neither the targets in rust-toolchain.toml nor rust-src. \
+        redoubt_setup::find_program("micromamba").is_some(),
+        "this Rust toolchain has neither the target {triple} nor rust-src. \
          Add either, or install micromamba, which can fetch rust-src"
     );
     conda::get(cache, "rust-src", &toolchain.release)

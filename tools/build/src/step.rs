@@ -90,7 +90,7 @@ fn lock(title: &str, path: &Path) -> io::Result<File> {
     let log = File::options().create(true).append(true).open(path)?;
     match log.try_lock() {
         Err(TryLockError::WouldBlock) => {
-            eprintln!("xtask: waiting for another xtask that is {title}");
+            eprintln!("{0}: waiting for another {0} that is {title}", program());
             log.lock()?;
         }
         result => result?,
@@ -105,13 +105,20 @@ fn report_progress(title: &str, log: &Path, ended: &mpsc::Receiver<()>) {
     if !lasts(QUIET) {
         return;
     }
-    eprintln!("xtask: {title}");
+    let program = program();
+    eprintln!("{program}: {title}");
     let interval = Duration::from_secs(if io::stderr().is_terminal() { 15 } else { 60 });
     while lasts(interval) {
         let line = tail(log, 1).unwrap_or_default();
-        eprintln!("xtask: {title}, {}: {:.72}", clock(start), line.trim());
+        eprintln!("{program}: {title}, {}: {:.72}", clock(start), line.trim());
     }
-    eprintln!("xtask: {title} took {}", clock(start));
+    eprintln!("{program}: {title} took {}", clock(start));
+}
+
+/// The name under which this program reports.
+fn program() -> String {
+    let path = PathBuf::from(std::env::args_os().next().unwrap_or_default());
+    path.file_name().unwrap_or_default().display().to_string()
 }
 
 fn clock(start: Instant) -> String {
@@ -131,13 +138,12 @@ fn tail(path: &Path, count: usize) -> io::Result<String> {
 }
 
 #[cfg(test)]
-pub mod tests {
+mod tests {
     use std::process::Stdio;
 
     use super::*;
 
-    /// A shell command.
-    pub fn shell(script: &str) -> Command {
+    fn shell(script: &str) -> Command {
         let mut command = Command::new("sh");
         command.args(["-c", script]);
         command
