@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use redoubt_abi::el3::StorageAccess;
+use redoubt_abi::pal::STATE_SLOTS;
 use redoubt_abi::rmi::{GicExit, Timers};
 use redoubt_abi::trace::Record;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
@@ -37,6 +38,7 @@ pub struct Machine {
     granules: Vec<Granule>,
     table: Vec<AtomicU8>,
     records: [AtomicU32; 16],
+    slots: [Mutex<[u64; 6]>; STATE_SLOTS as usize],
     /// Its secret transfer key, and the digest of its vendor's key. Until they are set, zeros.
     pub transfer: OnceLock<[[u8; 32]; 2]>,
     /// What opens lockboxes. Until it is set, the machine has no root of trust.
@@ -54,6 +56,7 @@ impl Machine {
             granules: std::iter::repeat_with(granule).take(granules).collect(),
             table: std::iter::repeat_with(AtomicU8::default).take(granules).collect(),
             records: Default::default(),
+            slots: std::array::from_fn(|_| Mutex::default()),
             transfer: OnceLock::new(),
             storage_access: OnceLock::new(),
         })
@@ -102,6 +105,17 @@ pub struct Cpu {
     pub invalidations: RefCell<Vec<(u16, Option<Ipa>)>>,
     /// How many more times an interrupt comes before a signature is done.
     pub interruptions: Cell<u32>,
+    now: Cell<u64>,
+    alarm: Cell<Option<u64>>,
+}
+
+/// A fake CPU's alarm, which is off again when this is dropped.
+pub struct Alarm<'a>(&'a Cell<Option<u64>>);
+
+impl Drop for Alarm<'_> {
+    fn drop(&mut self) {
+        self.0.set(None);
+    }
 }
 
 impl Cpu {
@@ -120,8 +134,9 @@ impl Cpu {
             isar: [u64::MAX; 3],
             mmfr: [u64::MAX; 3],
         };
-        let (script, invalidations, interruptions) = Default::default();
-        Self { machine: Arc::clone(machine), capabilities, script, invalidations, interruptions }
+        let (script, invalidations, interruptions, now, alarm) = Default::default();
+        let machine = Arc::clone(machine);
+        Self { machine, capabilities, script, invalidations, interruptions, now, alarm }
     }
 
     /// What this CPU has.
@@ -129,9 +144,15 @@ impl Cpu {
         &self.capabilities
     }
 
-    /// A counter that stands still.
+    /// A counter that moves only by [`Running::spend`].
     pub fn counter(&self) -> u64 {
-        0
+        self.now.get()
+    }
+
+    /// Has [`Running::spend`] end at `deadline`.
+    pub fn set_alarm(&self, deadline: u64) -> Alarm<'_> {
+        self.alarm.set(Some(deadline));
+        Alarm(&self.alarm)
     }
 
     /// Moves granules to the Realm physical address space, as far as they are not there already.
@@ -196,6 +217,19 @@ impl Cpu {
         addresses(granules).for_each(|pa| unsafe { self.map(pa, Space::Realm).as_mut() }.fill(0));
     }
 
+    pub(crate) unsafe fn with_content<R>(
+        &self,
+        granules: &RangeLock,
+        work: impl FnOnce(&mut [u8]) -> R,
+    ) -> R {
+        // SAFETY: as in `wipe_range`.
+        let granule = |pa| unsafe { self.map(pa, Space::Realm).as_mut() };
+        let mut copies: Vec<Bytes> = addresses(granules).map(|pa| *granule(pa)).collect();
+        let result = work(copies.as_flattened_mut());
+        addresses(granules).zip(copies).for_each(|(pa, copy)| *granule(pa) = copy);
+        result
+    }
+
     pub(crate) unsafe fn copy_with_host<T>(
         &self,
         pa: Pa,
@@ -232,6 +266,13 @@ impl Running<'_> {
     pub fn run(&mut self) -> Trap {
         let action = self.cpu.script.borrow_mut().pop_front();
         action.map_or(Trap::Irq, |action| action(self))
+    }
+
+    /// Runs until an interrupt: one that comes after `ticks`, or the alarm's.
+    pub fn spend(&mut self, ticks: u64) -> Trap {
+        let Cpu { now, alarm, .. } = self.cpu;
+        now.set((now.get() + ticks).min(alarm.get().unwrap_or(u64::MAX)));
+        Trap::Irq
     }
 
     /// Where its abort happened.

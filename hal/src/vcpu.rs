@@ -102,6 +102,13 @@ impl Vcpu {
         vcpu
     }
 
+    /// The same, with its stack pointer at `top`.
+    #[must_use]
+    pub fn with_stack(mut self, top: u64) -> Self {
+        self.el1.sp_el1 = top;
+        self
+    }
+
     /// A copy that no physical CPU has run.
     pub fn detached(&self) -> Self {
         Self {

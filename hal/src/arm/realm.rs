@@ -1,5 +1,6 @@
 //! The machine as the RMM sees it, from Realm EL2.
 
+mod alarm;
 mod controls;
 mod crypto;
 mod debug;
@@ -26,6 +27,7 @@ use redoubt_abi::el3::Client;
 use redoubt_abi::trace::Record;
 use zerocopy::transmute;
 
+pub use self::alarm::Alarm;
 pub use self::halt::halt;
 use self::ranges::Window;
 pub use self::run::Running;

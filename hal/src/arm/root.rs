@@ -20,7 +20,7 @@ use core::ptr::{self, NonNull};
 
 pub use self::boot_ram::BootRam;
 pub use self::gpt::Gpt;
-pub use self::records::Records;
+pub use self::records::{Records, Slot};
 pub use self::root_of_trust::{RootOfTrust, is_debugged};
 pub use self::stage::{FirstStage, take_handover};
 pub use self::task::Task;

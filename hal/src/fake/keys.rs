@@ -68,6 +68,17 @@ impl Cpu {
             .is_ok())
     }
 
+    /// One of the machine's slots.
+    pub fn read_slot(&self, index: u64) -> Result<[u64; 6], Refusal> {
+        Ok(*self.machine.slots[index as usize].lock().expect("no other thread has panicked"))
+    }
+
+    /// Replaces such a slot.
+    pub fn write_slot(&self, index: u64, content: [u64; 6]) -> Result<(), Refusal> {
+        *self.machine.slots[index as usize].lock().expect("no other thread has panicked") = content;
+        Ok(())
+    }
+
     /// AES-256-GCM, computed portably.
     pub fn encrypt(
         &self,

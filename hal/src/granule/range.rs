@@ -3,10 +3,13 @@
 use core::sync::atomic::{AtomicU8, Ordering};
 
 use redoubt_abi::Pa;
+use redoubt_abi::measurement::{HashAlgorithm, Hasher};
 use redoubt_abi::ultra::MAX_RANGE;
+use zerocopy::IntoBytes;
 
-use super::{GranuleError, acquire};
+use super::{GranuleError, Lock, acquire};
 use crate::Cpu;
+use crate::layout::GRANULE;
 
 /// Up to [`MAX_RANGE`] locked granules, one after another and all in one state.
 pub struct RangeLock<'a> {
@@ -35,7 +38,7 @@ impl Cpu {
     }
 }
 
-impl RangeLock<'_> {
+impl<'a> RangeLock<'a> {
     /// The first granule's address.
     #[inline]
     pub fn base(&self) -> Pa {
@@ -60,6 +63,32 @@ impl RangeLock<'_> {
     #[inline(always)]
     pub fn wipe(&mut self) {
         self.cpu.wipe_range(self);
+    }
+
+    /// Hands over the lock of the first granule.
+    ///
+    /// # Panics
+    ///
+    /// If there is none.
+    pub fn take_first(&mut self) -> Lock<'a> {
+        let (word, rest) = self.words.split_first().expect("a granule is left");
+        let first = Lock { cpu: self.cpu, word, pa: self.base };
+        (self.words, self.base) = (rest, self.base + GRANULE);
+        first
+    }
+
+    /// Writes `head` over the granules' start, wipes all but their first `size` bytes, and returns
+    /// the SHA-256 of those. They must be in the Realm physical address space, and in no realm's use.
+    pub fn measure(&mut self, head: &[u8], size: usize) -> [u8; 32] {
+        let hasher = self.cpu.hasher(HashAlgorithm::Sha256);
+        let work = |bytes: &mut [u8]| {
+            bytes[..head.len()].copy_from_slice(head);
+            bytes[size..].fill(0);
+            hasher.hash(&bytes[..size], &[])
+        };
+        // SAFETY: `work` uses no other range.
+        let padded = unsafe { self.cpu.with_content(self, work) };
+        *padded.as_bytes().first_chunk().expect("a measurement has room for any digest")
     }
 
     /// Unlocks the granules in another state.

@@ -2,22 +2,23 @@
 //!
 //! ```text
 //!                 delegate             become_*      Rd | Rec | RecAux
-//!   Undelegated ----------> Delegated ---------->       Rtt | Data
+//!   Undelegated ----------> Delegated ---------->       Rtt | Data | Pal
 //!               <----------           <----------
 //!                undelegate             release
 //! ```
 //!
 //! Locking a granule in a state gives a [`Guard`], the only way to what it holds. Nothing can read
 //! a delegated granule, and every way out of that state overwrites all of it. So a granule is wiped
-//! once each time that it changes hands.
+//! once each time that it changes hands. A PAL's granules skip that state: see `protected`.
 //!
 //! # Lock order
 //!
-//! `Delegated` < `Rec` < `RecAux` < `Rd` < `Rtt` < `Data`. Tables are locked from the root down,
-//! and other granules of one state by rising address. A command takes all its locks before its
+//! `Delegated` < `Rec` < `RecAux` < `Rd` < `Pal` < `Rtt` < `Data`. Tables are locked from the root
+//! down, and other granules of one state by rising address. A command takes all its locks before its
 //! first transition. A lock waits only for a granule that is in the state asked for, so the host
 //! cannot upset this order with its choice of addresses.
 
+mod protected;
 mod range;
 
 use core::ops::{Deref, DerefMut};
@@ -32,7 +33,9 @@ use redoubt_hal::granule::{Bytes, GranuleError, Lock, Mapped, Storable};
 use redoubt_hal::vcpu::{Vcpu, Vectors};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+pub use self::protected::{Protected, unprotect};
 pub use self::range::{DataRange, DelegatedRange, delegate, undelegate};
+use crate::pal::Pal;
 use crate::realm::{Extended, Realm};
 use crate::rec::Rec;
 use crate::rtt::{ENTRIES, Table};
@@ -48,6 +51,7 @@ pub enum State {
     RecAux,
     Rtt,
     Data,
+    Pal,
 }
 
 /// What a granule that belongs to a realm holds.
@@ -70,6 +74,7 @@ contents! {
     RecAux: Token,
     Rtt: Table,
     Data: Data,
+    Pal: Pal,
 }
 
 /// A realm's memory, which its CPUs may be using.

@@ -7,6 +7,7 @@
 //! 3. `rmi`: the host's commands. Each lists its failure conditions, and then has its effect.
 //! 4. `run`: a realm's traps and calls. `run::exit` lists all that a realm shows to its host.
 //! 5. `esm` and `movable`: sealed images, and realms that the host may page, move and connect.
+//! 6. `pal`: tiny realms that one call builds, runs and takes apart.
 
 #![no_std]
 #![forbid(unsafe_code)]
@@ -15,6 +16,7 @@ mod esm;
 mod granule;
 mod movable;
 mod owner;
+mod pal;
 mod realm;
 mod rec;
 mod rmi;
@@ -24,5 +26,6 @@ mod token;
 mod trace;
 mod vmid;
 
+pub use pal::Pals;
 pub use rmi::Rmm;
 pub use vmid::Vmids;

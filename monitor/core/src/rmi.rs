@@ -20,6 +20,7 @@ use zerocopy::{FromBytes, IntoBytes};
 
 use crate::granule::{self, Conditions};
 use crate::movable::audit;
+use crate::pal::Pals;
 use crate::realm::Realm;
 use crate::rec::{MAX_RECS_ORDER, aux_count};
 use crate::rtt::MAX_IPA_WIDTH;
@@ -32,6 +33,8 @@ pub struct Rmm<'a> {
     pub cpu: &'a Cpu,
     /// Shared by all CPUs.
     pub vmids: &'a Vmids,
+    /// Shared too.
+    pub pals: &'a Pals,
 }
 
 impl Rmm<'_> {

@@ -13,7 +13,7 @@ mod id_registers;
 mod memory;
 mod psci;
 mod rsi;
-mod syndrome;
+pub mod syndrome;
 mod sysreg;
 mod ultra;
 

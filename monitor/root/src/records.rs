@@ -1,4 +1,4 @@
-//! Counters that only rise, kept by the root of trust.
+//! What the root of trust keeps for the RMM: counters that only rise, and slots.
 
 use redoubt_abi::boot::BootFlags;
 use redoubt_abi::call::Refusal;
@@ -7,8 +7,11 @@ use redoubt_abi::movable::ERROR_NOT_STORED;
 use redoubt_abi::ultra::ERROR_NO_ROOT_OF_TRUST;
 use redoubt_hal::root::Records;
 use spin::{Mutex, MutexGuard};
+use zerocopy::transmute;
 
 const NO_SUCH_COUNTER: Refusal = ERROR_INDEX.because("index");
+/// A device from before there were slots has none.
+const NO_SUCH_SLOT: Refusal = ERROR_NOT_STORED.because("index");
 
 pub struct Counters(Result<Mutex<Records>, Refusal>);
 
@@ -43,5 +46,18 @@ impl Counters {
         *word += 1;
         ERROR_NOT_STORED.when("commit", !records.commit(words))?;
         Ok(true)
+    }
+
+    pub fn read_slot(&self, index: u64) -> Result<[u64; 6], Refusal> {
+        let words = self.lock()?.slot(index).ok_or(NO_SUCH_SLOT)?.read();
+        let [content @ .., _, _]: [u64; 8] = transmute!(words);
+        Ok(content)
+    }
+
+    pub fn write_slot(&self, index: u64, content: [u64; 6]) -> Result<(), Refusal> {
+        let mut padded = [0_u64; 8];
+        padded[..content.len()].copy_from_slice(&content);
+        let is_stored = self.lock()?.slot(index).ok_or(NO_SUCH_SLOT)?.commit(transmute!(padded));
+        ERROR_NOT_STORED.when("commit", !is_stored)
     }
 }

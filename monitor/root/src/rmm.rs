@@ -106,6 +106,14 @@ impl el3::Handler for Services {
         Ok(self.0.counters.raise(index, count)?.into())
     }
 
+    fn read_slot(&mut self, index: u64) -> Outcome<[u64; 6], Answer> {
+        Ok(self.0.counters.read_slot(index)?)
+    }
+
+    fn write_slot(&mut self, index: u64, content: [u64; 6]) -> Outcome<(), Answer> {
+        Ok(self.0.counters.write_slot(index, content)?)
+    }
+
     fn log(&mut self, byte: u64) -> Outcome<(), Answer> {
         root::uart::write(byte as u8);
         Ok(())

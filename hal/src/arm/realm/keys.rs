@@ -48,6 +48,16 @@ impl Cpu {
         Ok(pass_on(El3.raise_record(index, count.into()))? != 0)
     }
 
+    /// One of the slots that the root of trust keeps over power cuts.
+    pub fn read_slot(&self, index: u64) -> Result<[u64; 6], Refusal> {
+        pass_on(El3.read_slot(index))
+    }
+
+    /// Replaces such a slot in one step.
+    pub fn write_slot(&self, index: u64, content: [u64; 6]) -> Result<(), Refusal> {
+        pass_on(El3.write_slot(index, content))
+    }
+
     /// What opens lockboxes, or why none opens on this machine.
     pub fn storage_access(&self) -> Result<StorageAccess, Failure> {
         let mut access = StorageAccess::new_zeroed();

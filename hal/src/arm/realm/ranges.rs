@@ -2,8 +2,8 @@
 //! step: it moves between address spaces, and it is wiped.
 
 use core::arch::asm;
-use core::ptr;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use core::{ptr, slice};
 
 use redoubt_abi::el3::Client;
 use redoubt_abi::ultra::MAX_RANGE;
@@ -19,7 +19,7 @@ const BASE: u64 = 1 << 38 | 1 << 21;
 #[repr(align(4096))]
 struct Table([AtomicU64; MAX_RANGE as usize]);
 
-/// Where a CPU maps a range while it wipes it. At all other times nothing is mapped there.
+/// Where a CPU maps a range while it wipes or measures it. At all other times nothing is mapped there.
 pub struct Window {
     base: u64,
     table: &'static Table,
@@ -76,15 +76,41 @@ impl Cpu {
 
     #[inline(always)]
     pub(crate) fn wipe_range(&self, granules: &RangeLock) {
+        // SAFETY: the granules are mapped there. They are locked, so no reference points to them.
+        self.in_window(granules, |address, size| unsafe { bytes::wipe(address, size) });
+    }
+
+    /// Lets `work` use the granules as one run of bytes.
+    ///
+    /// # Safety
+    ///
+    /// `work` must not use another range, as that would need the same window.
+    pub(crate) unsafe fn with_content<R>(
+        &self,
+        granules: &RangeLock,
+        work: impl FnOnce(&mut [u8]) -> R,
+    ) -> R {
+        self.in_window(granules, |address, size| {
+            let start = ptr::with_exposed_provenance_mut(address as usize);
+            // SAFETY: as in `wipe_range`, and they stay mapped by the caller's promise.
+            let result = work(unsafe { slice::from_raw_parts_mut(start, size as usize) });
+            mmu::publish();
+            result
+        })
+    }
+
+    /// Maps the granules while `work` runs, and tells it their address and size.
+    #[inline(always)]
+    fn in_window<R>(&self, granules: &RangeLock, work: impl FnOnce(u64, u64) -> R) -> R {
         let (window, count) = (&self.window, granules.count());
         let descriptors = &window.table.0[..count as usize];
         for (descriptor, index) in descriptors.iter().zip(0..count) {
             descriptor.store(mmu::page(granules.base().0 + index * GRANULE, mmu::DATA), Relaxed);
         }
         mmu::publish();
-        // SAFETY: the granules are mapped there now. They are locked, so no reference points to them.
-        unsafe { bytes::wipe(window.base, count * GRANULE) }
+        let result = work(window.base, count * GRANULE);
         descriptors.iter().for_each(|descriptor| descriptor.store(0, Relaxed));
         window.invalidate(count);
+        result
     }
 }

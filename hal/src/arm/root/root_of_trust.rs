@@ -16,10 +16,13 @@ pub(super) mod register {
     pub const STATUS: usize = 0x004;
     pub const COMMAND: usize = 0x008;
     pub const COUNTER: usize = 0x00c;
+    pub const SLOTS: usize = 0x014;
+    pub const INDEX: usize = 0x018;
     pub const SECRET: usize = 0x100;
     pub const SIGNER: usize = 0x200;
     pub const RECORDS: usize = 0x300;
     pub const STAGED: usize = 0x400;
+    pub const SLOT: usize = 0x500;
 }
 
 const STATUS_SECURE_BOOT: u32 = 1 << 0;

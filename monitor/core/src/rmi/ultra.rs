@@ -11,8 +11,8 @@ use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 use zerocopy::transmute;
 
 use super::{Rmm, data};
-use crate::granule;
 use crate::movable::{self, audit, export, grant, import, paging, ticket};
+use crate::{granule, pal};
 
 const GRANULE: u64 = GRANULE_SIZE as u64;
 
@@ -154,5 +154,29 @@ impl ultra::host::Handler for Rmm<'_> {
 
     fn audit_read(&mut self, rd: Pa, dst: Pa, challenge: [u64; 4]) -> Outcome<()> {
         Ok(audit::read(self.cpu, rd, dst, transmute!(challenge))?)
+    }
+
+    fn slaunch(&mut self, block: Pa) -> Outcome<(u64, u64, u64)> {
+        Ok(pal::launch(self, block)?)
+    }
+
+    fn skill(&mut self, block: Pa) -> Outcome<()> {
+        Ok(pal::kill(self, block)?)
+    }
+
+    fn sepcr_quote(&mut self, sepcr: u64, dst: Pa, nonce: [u64; 4]) -> Outcome<()> {
+        Ok(self.pals.sepcrs.quote(self.cpu, sepcr, dst, transmute!(nonce))?)
+    }
+
+    fn sepcr_free(&mut self, sepcr: u64) -> Outcome<()> {
+        Ok(self.pals.sepcrs.free(sepcr)?)
+    }
+
+    fn pal_state_owner(&mut self, slot: u64) -> Outcome<[u64; 4]> {
+        Ok(transmute!(self.pals.ledger.owner(self.cpu, slot)?))
+    }
+
+    fn pal_state_forget(&mut self, identity: [u64; 4]) -> Outcome<()> {
+        Ok(self.pals.ledger.forget(self.cpu, &transmute!(identity))?)
     }
 }

@@ -61,6 +61,11 @@ impl HostMapping {
         Ok(Self(descriptor | if cacheable { INNER_SHAREABLE } else { OUTER_SHAREABLE }))
     }
 
+    /// A page of the host's RAM below 2 to the 48th, to read and write, in tables without LPA2.
+    pub const fn of_ram(page: Pa) -> Self {
+        Self(page.0 & ADDRESS | WRITE_BACK | READ_WRITE | INNER_SHAREABLE)
+    }
+
     /// What the host gave to [`new`](Self::new).
     pub const fn descriptor(self, lpa2: bool) -> u64 {
         if lpa2 { self.0 } else { self.0 & !SHAREABILITY }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redoubt_abi::call::{Conduit, Registers};
 use redoubt_abi::rmi::{Client, RealmParams, RecEnter, RecExit, RecFlags, RecParams, RecRun};
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
-use redoubt_core::{Rmm, Vmids};
+use redoubt_core::{Pals, Rmm, Vmids};
 use redoubt_hal::fake::Machine;
 use redoubt_hal::layout::RAM_BASE;
 use redoubt_hal::vcpu::Trap;
@@ -26,6 +26,7 @@ pub struct Host {
     pub machine: Arc<Machine>,
     pub cpu: Cpu,
     pub vmids: Arc<Vmids>,
+    pub pals: Arc<Pals>,
     next_granule: Cell<u64>,
 }
 
@@ -41,12 +42,13 @@ impl Host {
     }
 
     pub fn on(machine: Arc<Machine>, vmids: Arc<Vmids>) -> Self {
-        Self { cpu: Cpu::new(&machine), machine, vmids, next_granule: Cell::new(0) }
+        let (pals, next_granule) = Default::default();
+        Self { cpu: Cpu::new(&machine), machine, vmids, pals, next_granule }
     }
 
     /// The monitor without its wire format, which tells the name of a failure condition.
     pub fn rmm(&self) -> Rmm<'_> {
-        Rmm { cpu: &self.cpu, vmids: &self.vmids }
+        Rmm { cpu: &self.cpu, vmids: &self.vmids, pals: &self.pals }
     }
 
     fn allocate(&self) -> Pa {
