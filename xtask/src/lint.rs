@@ -14,8 +14,9 @@ use crate::{conda, files, linux, parts, patches, qemu, rust, system, tether};
 const ACTIONLINT_VERSION: &str = "1.7.12";
 const WORKFLOWS: &[&str] = &[".github/workflows/*.yml", "docs/examples/*.yml"];
 
-/// The launcher, and the crates whose types it hands on to other projects.
-const LIBRARIES: [&str; 5] = ["identity", "launcher", "layout", "protocol", "verifier"];
+/// The libraries for other projects, and the crates whose types they hand on.
+const LIBRARIES: [&str; 7] =
+    ["identity", "launcher", "layout", "pal-host", "pal-io", "protocol", "verifier"];
 
 /// Runs every check, even after one has failed, and tells whether all passed.
 pub fn run(checkout: &Checkout) -> Result<bool> {
@@ -40,7 +41,8 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
     check("clippy", rust::native_workspace(checkout, "clippy").arg("--all-targets").args(deny))?;
     // Bare metal has no test harness.
     let all = Some("--all-targets");
-    for (target, tests) in [(rust::LINUX, all), (rust::BARE_METAL, None), (rust::CRYPTO, None)] {
+    let bare = [rust::BARE_METAL, rust::CRYPTO, rust::PALS].map(|target| (target, None));
+    for (target, tests) in [(rust::LINUX, all)].into_iter().chain(bare) {
         let mut clippy = target.cargo(checkout, "clippy", target.packages)?;
         check(&format!("clippy of {}", target.packages.join(", ")), clippy.args(tests).args(deny))?;
     }

@@ -8,6 +8,7 @@ mod export;
 mod guest_c;
 mod lint;
 mod linux;
+mod pals;
 mod parts;
 mod patches;
 mod qemu;

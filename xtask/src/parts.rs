@@ -13,7 +13,7 @@ use zerocopy::IntoBytes;
 use crate::checkout::Checkout;
 use crate::step::Step;
 use crate::{
-    busybox, files, guest_c, linux, qemu, reference, rootfs, rust, spelling, system, traced,
+    busybox, files, guest_c, linux, pals, qemu, reference, rootfs, rust, spelling, system, traced,
     update, workloads,
 };
 
@@ -39,6 +39,10 @@ pub enum Part {
     Rootfs,
     /// The `redoubt` program.
     Redoubt,
+    /// The PALs that come with Redoubt.
+    Pals,
+    /// The source of the SDK for PALs.
+    PalSdk,
     /// The bare host.
     Bare,
     /// The benchmark payload.
@@ -69,6 +73,8 @@ const NAMES: &[(&str, Part)] = &[
     ("reference", Part::Reference),
     ("rootfs", Part::Rootfs),
     ("redoubt", Part::Redoubt),
+    ("pals", Part::Pals),
+    ("pal-sdk", Part::PalSdk),
     ("bare", Part::Bare),
     ("rmi-bench", Part::RmiBench),
     ("guest-headers", Part::GuestHeaders),
@@ -99,8 +105,8 @@ impl Part {
     pub const MACHINE: &[Self] =
         &[Self::Qemu, Self::Linux, Self::Monitor, Self::Rootfs, Self::Redoubt];
 
-    /// What only some of `redoubt`'s options need. An installed program has these too.
-    pub const OPTIONAL: &[Self] = &[Self::TracedMonitor];
+    /// What only some of `redoubt`'s verbs and options need. An installed program has these too.
+    pub const OPTIONAL: &[Self] = &[Self::TracedMonitor, Self::Pals, Self::PalSdk];
 
     /// The parts that `redoubt` needs for these arguments.
     pub fn needed_by(arguments: &[&str]) -> Vec<Self> {
@@ -108,6 +114,16 @@ impl Part {
         let has = |option| own.iter().any(|word| word.split('=').next() == Some(option));
         if own == ["images"] {
             return [Self::MACHINE, Self::OPTIONAL].concat();
+        }
+        match own[..] {
+            _ if has("--help") || has("-h") => {}
+            ["pal", "new", ..] => return vec![Self::PalSdk, Self::Redoubt],
+            ["pal", "verify", ..] => return vec![Self::Pals, Self::Redoubt],
+            ["pal", "run" | "password" | "slots", ..] | ["demo", "pal"] => {
+                let run = [&["run"], &own[2..]].concat();
+                return [Self::needed_by(&run), vec![Self::Pals]].concat();
+            }
+            _ => {}
         }
         let boots = matches!(own[..], ["run" | "runner" | "start", ..] | ["demo", _, ..]);
         let enrols = matches!(own[..], ["keyserver", "enrol" | "enroll", ..]);
@@ -173,6 +189,8 @@ impl Part {
                 cargo.args(["--release", "--package=redoubt"]);
                 step.run(cargo.arg("--features=redoubt-setup/without-source"))
             }
+            Self::Pals => pals::build(checkout),
+            Self::PalSdk => pals::copy_sdk(checkout),
             Self::Bare => {
                 let step = checkout.step("bare", "building the bare host")?;
                 let built = rust::BARE_METAL.build(checkout, &step, &["redoubt-bare"])?;
@@ -302,6 +320,8 @@ mod tests {
         for line in ["anchors", "machine create m", "machine reflash m"] {
             assert_eq!(needs(line), [Monitor, Redoubt], "{line}");
         }
+        assert_eq!(needs("pal run factor -- 8051"), [Part::MACHINE, &[Pals]].concat());
+        assert_eq!(needs("pal new p"), [PalSdk, Redoubt]);
         assert_eq!(needs("run --payload p"), [Qemu, Monitor, Redoubt]);
         assert_eq!(needs("run --payload p --trace t"), [Qemu, TracedMonitor, Redoubt]);
         assert_eq!(needs("measure --cpus 2"), [Linux, Rootfs, Redoubt]);

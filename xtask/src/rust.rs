@@ -38,6 +38,10 @@ pub const BARE_METAL: Target = Target {
     library: sysroot::BARE_METAL_LIBRARY,
 };
 
+/// PALs and their SDK. They are built apart from the monitor, whose crates must not get an allocator.
+pub const PALS: Target =
+    Target { packages: &["redoubt-pal", "redoubt-pals", "redoubt-pal-probe"], ..BARE_METAL };
+
 /// The monitor without link-time optimization, which takes most of the time after an edit.
 const DRAFT: Target = Target { profile: "draft", ..BARE_METAL };
 
@@ -82,7 +86,7 @@ pub fn native(checkout: &Checkout, verb: &str) -> Command {
 pub fn native_workspace(checkout: &Checkout, verb: &str) -> Command {
     let mut command = native(checkout, verb);
     command.arg("--workspace");
-    let excluded = BARE_METAL.packages.iter().chain(CRYPTO.packages);
+    let excluded = BARE_METAL.packages.iter().chain(CRYPTO.packages).chain(PALS.packages);
     command.args(excluded.map(|name| format!("--exclude={name}")));
     command
 }

@@ -1,6 +1,5 @@
 //! A firmware update for the tests: the monitor, built from a copy of its source with a changed `hal`.
 
-use std::fs;
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -18,7 +17,7 @@ pub fn build(checkout: &Checkout) -> Result<()> {
     let target = checkout.target.join("updated");
     let copy = Checkout { root: target.join("source"), target, ..checkout.clone() };
     for path in ["Cargo.lock", "abi", "hal", "monitor"] {
-        mirror(&checkout.root.join(path), &copy.root.join(path))?;
+        files::mirror(&checkout.root.join(path), &copy.root.join(path), read_changed)?;
     }
     let manifest = files::read_text(&checkout.root.join("Cargo.toml"))?;
     let manifest = monitor_only(&manifest).context("Cargo.toml has an unexpected form")?;
@@ -45,17 +44,7 @@ fn monitor_only(manifest: &str) -> Option<String> {
     ))
 }
 
-/// Files that are the same already keep their times, so Cargo does not build them again.
-fn mirror(from: &Path, to: &Path) -> Result<()> {
-    if !from.is_dir() {
-        let change = if from.ends_with(CHANGED_FILE) { CHANGE } else { "" };
-        return files::write(to, [&files::read(from)?, change.as_bytes()].concat());
-    }
-    for entry in fs::read_dir(to).into_iter().flatten().flatten() {
-        if !from.join(entry.file_name()).exists() {
-            files::remove(&entry.path())?;
-        }
-    }
-    let entries = fs::read_dir(from).with_context(|| format!("cannot list {}", from.display()))?;
-    entries.flatten().try_for_each(|entry| mirror(&entry.path(), &to.join(entry.file_name())))
+fn read_changed(path: &Path) -> Result<Vec<u8>> {
+    let change = if path.ends_with(CHANGED_FILE) { CHANGE } else { "" };
+    Ok([&files::read(path)?, change.as_bytes()].concat())
 }

@@ -36,6 +36,21 @@ pub fn copy(from: &Path, to: &Path) -> Result<()> {
         .with_context(|| format!("cannot copy {}", from.display()))
 }
 
+/// Makes the file or folder `to` hold what `read` finds in `from`. Files that are the same already
+/// keep their times, so Cargo does not build them again.
+pub fn mirror(from: &Path, to: &Path, read: fn(&Path) -> Result<Vec<u8>>) -> Result<()> {
+    if !from.is_dir() {
+        return write(to, read(from)?);
+    }
+    for stale in list(to, "")? {
+        if !from.join(stale.strip_prefix(to)?).exists() {
+            remove(&stale)?;
+        }
+    }
+    let mut entries = list(from, "")?.into_iter();
+    entries.try_for_each(|path| mirror(&path, &to.join(path.strip_prefix(from)?), read))
+}
+
 /// Makes `path` a symbolic link to `target`.
 pub fn link(target: &Path, path: &Path) -> Result<()> {
     if fs::read_link(path).is_ok_and(|found| found == target) {
