@@ -13,6 +13,7 @@ pub mod hex;
 pub mod host;
 pub mod message;
 pub mod mux;
+pub mod pal;
 pub mod sealed;
 pub mod stream;
 pub mod sync;

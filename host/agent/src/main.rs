@@ -1,6 +1,6 @@
 //! The KVM host's `/init`. It starts guests for the launcher, and relays streams to them.
 //!
-//! Run by hand, it is the attacker of the isolation demonstration.
+//! Run by hand, it is the attacker of the isolation demonstration. Run by the launcher, it runs a PAL.
 
 mod agent_link;
 mod disks;
@@ -8,6 +8,7 @@ mod guest;
 mod launch;
 mod memory;
 mod network;
+mod pal;
 mod port;
 mod requests;
 mod search;
@@ -41,6 +42,9 @@ fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let report = match &arguments[..] {
         [verb, hex] if verb == "search-memory" => search::search_ram(&hex.to_string_lossy()),
+        [verb] if verb == redoubt_protocol::pal::COMMAND[1] => {
+            return pal::serve().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+        }
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);

@@ -97,6 +97,16 @@ impl Images {
         self.folder.join("loader.bin")
     }
 
+    /// The folder of the PALs that come with Redoubt.
+    pub fn pals(&self) -> PathBuf {
+        self.folder.join("pals")
+    }
+
+    /// The source of the SDK for PALs.
+    pub fn pal_sdk(&self) -> PathBuf {
+        self.folder.join("pal-sdk")
+    }
+
     /// The bare host, a payload.
     pub fn bare_host(&self) -> PathBuf {
         self.folder.join("bare.bin")

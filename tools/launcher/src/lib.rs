@@ -8,6 +8,7 @@
 //! | Start a realm or an ordinary VM on it | [`PreparedGuest`], then [`Guest`] |
 //! | Make a sealed image, or start one | [`seal`], [`PreparedGuest::sealed`] |
 //! | Run a command in a guest | [`Agent`] |
+//! | Run a PAL on the host | [`Pal`] |
 //! | Reach a guest that another process started | [`MachineFolder`], [`NamedGuest`] |
 //! | Suspend, resume or migrate a realm | [`Departure`], [`StoredRealm`] |
 //! | Dump a realm, or read its audit log | [`NamedGuest::dump`], [`NamedGuest::audit`] |
@@ -56,6 +57,7 @@ mod machine;
 mod moving;
 mod named;
 mod options;
+mod pal;
 mod patience;
 mod payload;
 mod prepare;
@@ -78,7 +80,7 @@ pub use redoubt_channel::new_challenge;
 pub use redoubt_dump::Dump;
 pub use redoubt_identity::{Anchor, Owner};
 pub use redoubt_layout::{CpuFeatures, HashAlgorithm, Rim};
-pub use redoubt_protocol::command;
+pub use redoubt_protocol::{command, pal::Killed};
 pub use redoubt_verifier as verifier;
 
 pub use self::{
@@ -97,6 +99,7 @@ pub use self::{
     moving::{Arrived, Departure, ResumeOptions, Step, StoredRealm, Transfer},
     named::{GuestRecord, NamedGuest},
     options::{MachineOptions, Needs},
+    pal::{Pal, PalCall, PalRun, PalState},
     payload::{Transcript, run_payload},
     prepare::{GuestOptions, PreparedGuest},
     probes::Probes,

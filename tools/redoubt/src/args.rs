@@ -142,6 +142,9 @@ pub enum Verb {
         #[command(flatten)]
         identity: IdentityArgs,
     },
+    /// Write, run or verify a PAL: one function, which the host runs and cannot read
+    #[command(subcommand)]
+    Pal(crate::pal::PalVerb),
     /// Make, export or repair a machine
     #[command(subcommand)]
     Machine(MachineVerb),

@@ -17,6 +17,7 @@ mod machine;
 mod measure;
 mod moving;
 mod named;
+mod pal;
 mod progress;
 mod run;
 mod runner;
@@ -99,6 +100,7 @@ fn main() {
         Verb::Anchors { machine, identity } => {
             scope::enter(None, move |_| machine::anchors(&machine, &identity))
         }
+        Verb::Pal(verb) => pal::enter(verb),
         Verb::Machine(verb) => scope::enter(None, move |_| machine::manage(&verb)),
         Verb::Demo { json: true, .. } => scope::finish(demo::list_as_json()),
         Verb::Demo { name, .. } => scope::enter(None, move |scope| demo::run(scope, name)),

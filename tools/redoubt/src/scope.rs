@@ -27,7 +27,7 @@ use signal_hook::{
 use crate::{progress, stdio::ReaderGone, terminal};
 
 /// The status after a time-out.
-const TIMED_OUT: u8 = 124;
+pub const TIMED_OUT: u8 = 124;
 /// The status of Redoubt's own failures and refusals.
 pub const FAILURE: u8 = 125;
 

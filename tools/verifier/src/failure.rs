@@ -28,6 +28,14 @@ pub enum Check {
     Owner,
     /// An audit report is about the expected realm.
     Name,
+    /// A quote answers the verifier's nonce.
+    Nonce,
+    /// It is of the expected PAL.
+    Identity,
+    /// That PAL ended by itself.
+    Ending,
+    /// It had the expected input and output.
+    Sepcr,
 }
 
 impl Check {
@@ -44,6 +52,10 @@ impl Check {
             Self::Measurement => "measurement",
             Self::Owner => "owner",
             Self::Name => "name",
+            Self::Nonce => "nonce",
+            Self::Identity => "identity",
+            Self::Ending => "ending",
+            Self::Sepcr => "sePCR",
         }
     }
 

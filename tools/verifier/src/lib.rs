@@ -11,8 +11,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`AuditLog::verify`] does the same for the monitor's audit reports. Every refusal is a
-//! [`Failure`] that names its [`Check`].
+//! [`AuditLog::verify`] does the same for the monitor's audit reports, and [`QuotedRun::verify`]
+//! for the quotes of PALs. Every refusal is a [`Failure`] that names its [`Check`].
 
 #![forbid(unsafe_code)]
 
@@ -23,6 +23,7 @@ mod claims;
 mod cose;
 mod failure;
 mod platform;
+mod quote;
 mod statement;
 mod text;
 mod token;
@@ -32,6 +33,8 @@ pub use audit::{AUDIT_REPORT_SIZE, AuditLog, ExpectedAudit};
 pub use claims::{Claims, Component, LifeCycle, PlatformClaims, RealmClaims};
 pub use failure::{Check, Failure};
 pub use platform::Tolerance;
+pub use quote::{ExpectedQuote, QUOTE_SIZE, QuotedRun};
 pub use redoubt_abi::measurement::HashAlgorithm;
+pub use redoubt_pal_io::{Input as PalInput, Status as PalStatus};
 pub use text::MAX_TEXT_SIZE;
 pub use token::{Expected, MAX_TOKEN_SIZE, Token};

@@ -4,6 +4,7 @@ mod attestation;
 mod isolation;
 mod lockbox;
 mod migration;
+mod pal;
 
 use anyhow::Result;
 use clap::ValueEnum;
@@ -21,6 +22,8 @@ pub enum Demo {
     Lockbox,
     /// A running realm moves to another machine, as ciphertext, and cannot be cloned on the way
     Migration,
+    /// Small functions run with nothing else trusted, and prove what they made of their input
+    Pal,
 }
 
 /// Runs `demo`, or lists them all.
@@ -30,6 +33,7 @@ pub fn run(scope: &Scope, demo: Option<Demo>) -> Result<u8> {
         Some(Demo::Attestation) => attestation::run(scope)?,
         Some(Demo::Lockbox) => lockbox::run(scope)?,
         Some(Demo::Migration) => migration::run(scope)?,
+        Some(Demo::Pal) => pal::run(scope)?,
         None => {
             for (name, summary) in all() {
                 stdio::print(format_args!("{name:14}{summary}"))?;

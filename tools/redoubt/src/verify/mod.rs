@@ -1,6 +1,6 @@
 //! `redoubt verify`.
 
-mod report;
+pub mod report;
 
 use std::{
     fs::File,
@@ -97,7 +97,7 @@ pub fn read(what: &str, path: &Path, limit: usize) -> Result<Vec<u8>, String> {
     Ok(bytes)
 }
 
-fn bad_option(check: Check) -> impl Fn(HexError) -> Failure {
+pub fn bad_option(check: Check) -> impl Fn(HexError) -> Failure {
     move |error| check.failed(format!("--{} {error}", check.name()))
 }
 
