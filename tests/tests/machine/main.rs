@@ -21,6 +21,7 @@ mod kernels;
 mod measured_boot;
 mod monitor_disks;
 mod moving;
+mod pals;
 mod payloads;
 mod refusals;
 mod rootfs;

@@ -21,7 +21,7 @@ const TARGETS: [&str; 2] = ["aarch64-unknown-linux-gnu", "aarch64-unknown-none-s
 const NO_LIBRARIES: &str = "PKG_CONFIG_PATH= PKG_CONFIG_LIBDIR=/none";
 
 /// Removes all of an earlier run but compiled crates, and of those Redoubt's own.
-const FORGET: &str = "rm -rf repository project .local .cargo/bin .cargo/git .cargo/.crates* \
+const FORGET: &str = "rm -rf repository project mine .local .cargo/bin .cargo/git .cargo/.crates* \
     .cache/redoubt/v1/results target/release/*/*redoubt* target/release/.fingerprint/redoubt*";
 
 const SET_UP: &str = r#"mkdir -p .cache/redoubt/v1 repository project/src
@@ -77,6 +77,9 @@ fn an_installed_redoubt_runs_a_realm_with_every_checkout_gone() {
     let first = "cd /; CARGO_BUILD_TARGET=none RUSTFLAGS=--wrong redoubt run -- uname -m";
     assert_eq!(user.run(first), "aarch64\n");
     assert_eq!(images(), user.run("redoubt images").trim_end());
+
+    let pal = "redoubt pal new mine; redoubt pal build mine; redoubt pal run mine -- you";
+    assert!(user.run(pal).contains("Hello, you."));
 
     // From now on there is no need of Rust, nor of anything in the cache but the images.
     fs::remove_dir_all(&user.given).unwrap();
