@@ -21,6 +21,7 @@ mod devices;
 mod gic;
 mod guest;
 mod memory;
+mod pal;
 mod platform;
 mod puppet;
 mod random;
@@ -28,6 +29,7 @@ mod realm;
 mod rec;
 mod suite;
 mod teardown;
+mod tpm;
 
 use core::panic::PanicInfo;
 

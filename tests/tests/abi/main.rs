@@ -43,7 +43,7 @@ fn boot(name: &str, change: impl FnOnce(&mut Hardware)) -> Transcript {
     if name.starts_with("dma::virtio") {
         hardware.qemu = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/abi/qemu-with-disk.sh").into();
     }
-    hardware.icount = name.starts_with("scale::");
+    hardware.icount = ["scale::", "pal_costs::"].iter().any(|start| name.starts_with(start));
     change(&mut hardware);
     // In real time, a busy computer can finish a signature before QEMU delivers the timer's interrupt.
     hardware.icount |= name.starts_with("tokens::") && hardware.cpus == 1;
@@ -82,7 +82,9 @@ fn pass(name: &str, change: impl FnOnce(&mut Hardware)) -> String {
 /// Runs the test at this `path` of the catalog, on the machine that its module needs.
 fn run(path: &str, cpus: u32) {
     let name = path.trim_start_matches("abi::");
-    let needs_tpm = ["tpm_bus::", "esm::", "transfer"].iter().any(|start| name.starts_with(start));
+    let needs_tpm = ["tpm_bus::", "esm::", "transfer", "pal_sealing::"]
+        .iter()
+        .any(|start| name.starts_with(start));
     let printed =
         if needs_tpm { tpm::pass(name, cpus) } else { pass(name, |hardware| hardware.cpus = cpus) };
     print!("{printed}");

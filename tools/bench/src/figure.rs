@@ -15,11 +15,14 @@ pub enum Kind {
     Overhead,
     /// The same, in percent.
     Share,
+    /// Our cost itself, in its own unit, beside a baseline and a paper that have to be named.
+    Pal,
 }
 
 impl Kind {
     /// In the order in which they are shown.
-    pub const ALL: [Self; 4] = [Self::Instructions, Self::SpeedUp, Self::Overhead, Self::Share];
+    pub const ALL: [Self; 5] =
+        [Self::Instructions, Self::SpeedUp, Self::Overhead, Self::Share, Self::Pal];
 
     /// The name of its table and its plot.
     pub fn name(self) -> &'static str {
@@ -28,6 +31,7 @@ impl Kind {
             Self::SpeedUp => "speed-up",
             Self::Overhead => "overhead",
             Self::Share => "share",
+            Self::Pal => "pal",
         }
     }
 }
@@ -50,6 +54,12 @@ pub struct Figure {
     /// What the papers found for such work.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub published: Vec<Published>,
+    /// What the baseline is, where the kind does not say.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub against: String,
+    /// A paper's cost of such work, in words.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub paper: String,
 }
 
 /// A paper's figure.
@@ -66,7 +76,13 @@ impl Figure {
     pub fn new(kind: Kind, name: &str, target: f64, unit: &str, costs: [&[f64]; 2]) -> Self {
         let [ours, baseline] = costs.map(<[f64]>::to_vec);
         let (name, unit) = (name.to_owned(), unit.to_owned());
-        Self { name, kind, target, unit, ours, baseline, published: Vec::new() }
+        let (published, against, paper) = Default::default();
+        Self { name, kind, target, unit, ours, baseline, published, against, paper }
+    }
+
+    /// Names the `baseline`, and adds what a `paper` found.
+    pub fn against(self, baseline: &str, paper: &str) -> Self {
+        Self { against: baseline.into(), paper: paper.into(), ..self }
     }
 
     /// Adds the overheads of other systems.
@@ -102,7 +118,7 @@ impl Figure {
         }
         let rounds = self.ours.iter().zip(&self.baseline);
         let values = rounds.map(|(&ours, &baseline)| match self.kind {
-            Kind::Instructions => ours,
+            Kind::Instructions | Kind::Pal => ours,
             Kind::SpeedUp => baseline / ours,
             Kind::Overhead => ours / baseline,
             Kind::Share => 100.0 * ours / baseline,

@@ -71,6 +71,13 @@ impl Lab {
         command.arg("--payload").arg(self.image(image)).stdin(File::open(path)?);
         Ok(command)
     }
+
+    /// What a `test` of the bare host prints, which must pass with these `options` of `run`.
+    pub(crate) fn pass(&self, test: &str, options: &[&str]) -> Result<String> {
+        let output = output(self.run_payload("bare.bin", &format!("{test}\n"))?.args(options))?;
+        ensure!(output.ends_with(&format!("PASS {test}\n")), "the bare host failed:\n{output}");
+        Ok(output)
+    }
 }
 
 /// Runs a command that must succeed, and returns its standard output.

@@ -69,7 +69,7 @@ fn section(report: &Report, kind: Kind) -> String {
     let Some(mut text) = report.table(kind) else {
         return "`cargo xtask bench` puts the figures here.\n".into();
     };
-    if matches!(kind, Kind::SpeedUp | Kind::Overhead) {
+    if matches!(kind, Kind::SpeedUp | Kind::Overhead | Kind::Pal) {
         text += &format!("\n{}\n", report.origin(kind).join("\n"));
     }
     if let Some(title) = plot::title(kind) {
@@ -92,7 +92,7 @@ mod tests {
     #[test]
     fn only_the_marked_parts_of_the_page_are_rewritten() {
         let filled = fill(&page(), &report()).unwrap();
-        assert_eq!((filled.matches("Prose.\n").count(), filled.contains("stale")), (4, false));
+        assert_eq!((filled.matches("Prose.\n").count(), filled.contains("stale")), (5, false));
         assert!(filled.contains(&report().table(Kind::Overhead).unwrap()), "{filled}");
         assert!(filled.contains("`boot`: 2 rounds on an abacus."), "{filled}");
         assert!(filled.contains("overhead.svg") && !filled.contains("speed-up.svg"), "{filled}");

@@ -27,7 +27,7 @@ pub fn title(kind: Kind) -> Option<&'static str> {
         Kind::Instructions => Some("Instructions, as a fraction of those of Arm's firmware"),
         Kind::SpeedUp => Some("Times as fast"),
         Kind::Overhead => Some("Times as long in a realm"),
-        Kind::Share => None,
+        Kind::Share | Kind::Pal => None,
     }
 }
 

@@ -97,8 +97,9 @@ impl Report {
     pub fn origin(&self, kind: Kind) -> Vec<String> {
         let mut cases = BTreeMap::<_, Vec<_>>::new();
         for Measurement { group, computer, figures } in &self.groups {
-            if let Some(figure) = figures.iter().find(|figure| figure.kind == kind) {
-                cases.entry((figure.ours.len(), computer)).or_default().push(format!("`{group}`"));
+            let of_kind = figures.iter().filter(|figure| figure.kind == kind);
+            if let Some(rounds) = of_kind.map(|figure| figure.ours.len()).max() {
+                cases.entry((rounds, computer)).or_default().push(format!("`{group}`"));
             }
         }
         let sentence = |((rounds, computer), groups): (_, Vec<_>)| {

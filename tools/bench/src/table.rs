@@ -62,6 +62,14 @@ fn cells(figure: &Figure) -> Vec<(&'static str, String)> {
             met,
             ("Sizes", costs),
         ],
+        Kind::Pal => vec![
+            ("What", name.clone()),
+            ("Cost", format!("{} {unit}", number(median))),
+            ("Target", number(*target)),
+            met,
+            ("Against", format!("{}: {}", figure.against, number(baseline))),
+            ("The paper", figure.paper.clone()),
+        ],
     }
 }
 

@@ -51,11 +51,11 @@ mod slow {
         assert!(output.status.success());
 
         let (report, printed) = (Report::load(out.path()).unwrap(), output.stdout);
-        assert_eq!(Kind::ALL.map(|kind| report.figures(kind).len()), [11, 7, 23, 4]);
+        assert_eq!(Kind::ALL.map(|kind| report.figures(kind).len()), [11, 7, 23, 4, 3]);
         for kind in Kind::ALL {
             assert!(String::from_utf8_lossy(&printed).contains(&report.table(kind).unwrap()));
             let plot = out.path().join(kind.name()).with_extension("svg");
-            assert_eq!(plot.exists(), kind != Kind::Share);
+            assert_eq!(plot.exists(), !matches!(kind, Kind::Share | Kind::Pal));
         }
         let shares = report.figures(Kind::Share);
         assert!(shares.iter().all(|share| share.unit == "s" || share.is_met()));

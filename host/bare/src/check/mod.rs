@@ -12,7 +12,10 @@ pub mod stream;
 pub mod sweep;
 pub mod vm;
 
+use p384::ecdsa::signature::hazmat::PrehashVerifier;
+use p384::ecdsa::{Signature, VerifyingKey};
 use redoubt_abi::call::Status;
+use redoubt_abi::el3::Evidence;
 use redoubt_abi::rmi::{Client, ExitReason, RecExit};
 use redoubt_abi::{Ipa, Pa};
 use zerocopy::{FromZeros, transmute_ref};
@@ -61,6 +64,14 @@ pub fn holds_pattern(address: u64, seed: u64) -> bool {
 /// Whether the page at `address` is all zeros.
 pub fn is_wiped(address: u64) -> bool {
     (address..address + PAGE).step_by(8).all(|word| read64(word) == 0)
+}
+
+/// Whether `signature` is that of `digest`, by the key of realm tokens.
+pub fn is_signed(evidence: &Evidence, digest: &[u8], signature: &[u8]) -> bool {
+    // In the COSE key, each coordinate is a byte string at a fixed place.
+    let cose = &evidence.realm_key;
+    let key = VerifyingKey::from_sec1_bytes(&[&[4], &cose[8..56], &cose[59..]].concat()).unwrap();
+    key.verify_prehash(digest, &Signature::from_slice(signature).unwrap()).is_ok()
 }
 
 /// Checks that the host can neither read nor write a granule.

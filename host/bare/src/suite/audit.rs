@@ -2,8 +2,6 @@
 
 use alloc::vec::Vec;
 
-use p384::ecdsa::signature::hazmat::PrehashVerifier;
-use p384::ecdsa::{Signature, VerifyingKey};
 use redoubt_abi::movable::audit::{KEPT, Report, link};
 use redoubt_abi::movable::{ERROR_NO_CONSENT, ERROR_NOT_AUTHENTIC};
 use redoubt_abi::rmi::{self, Client as _, DataFlags, ERROR_INPUT, ERROR_REALM};
@@ -13,16 +11,12 @@ use zerocopy::IntoBytes;
 
 use crate::arch::Smc;
 use crate::check::movable::{CHALLENGE, Swapped, consenting, name_of, page, reluctant, report_on};
-use crate::check::{OK, patterned_page};
+use crate::check::{self, OK, patterned_page};
 use crate::memory::delegated;
 use crate::realm::Realm;
 
 fn is_signed(report: &Report) -> bool {
-    // In the COSE key, each coordinate is a byte string at a fixed place.
-    let cose = &report.evidence.realm_key;
-    let key = VerifyingKey::from_sec1_bytes(&[&[4], &cose[8..56], &cose[59..]].concat()).unwrap();
-    let signature = Signature::from_slice(&report.signature).unwrap();
-    key.verify_prehash(&report.statement.digest(), &signature).is_ok()
+    check::is_signed(&report.evidence, &report.statement.digest(), &report.signature)
 }
 
 pub fn refused_attempts_are_in_a_signed_log_and_an_edited_log_fails() {

@@ -2,21 +2,13 @@
 
 use crate::arch::wait_until;
 use crate::memory::{read32, write32};
+use crate::tpm::{self, ACCESS, COMMAND_READY, DATA_AVAILABLE, FIFO, GO, REQUEST_USE, STATUS};
 
-const TPM: u64 = 0x0c00_0000;
 const LOCALITY_SIZE: u64 = 0x1000;
-
-const ACCESS: u64 = 0x00;
-const REQUEST_USE: u32 = 1 << 1;
+/// In `ACCESS`.
 const GIVE_UP: u32 = 1 << 5;
-
-const STATUS: u64 = 0x18;
+/// In `STATUS`.
 const RESPONSE_RETRY: u32 = 1 << 1;
-const DATA_AVAILABLE: u32 = 1 << 4;
-const GO: u32 = 1 << 5;
-const COMMAND_READY: u32 = 1 << 6;
-
-const FIFO: u64 = 0x24;
 
 /// A whole command of 12 bytes that the TPM does not know, in the FIFO's little-endian words.
 const SHORT_COMMAND: [u32; 3] = [0x0180, 0x0c00, 0];
@@ -24,7 +16,7 @@ const SHORT_COMMAND: [u32; 3] = [0x0180, 0x0c00, 0];
 const LONG_HEADER: [u32; 2] = [0x0180, 0x0010];
 
 fn at_locality<R>(locality: u64, work: impl FnOnce(u64) -> R) -> R {
-    let base = TPM + locality * LOCALITY_SIZE;
+    let base = tpm::BASE + locality * LOCALITY_SIZE;
     write32(base + ACCESS, REQUEST_USE);
     let result = work(base);
     write32(base + ACCESS, GIVE_UP);

@@ -6,6 +6,7 @@ mod esm;
 mod exits;
 mod harness;
 mod migration;
+mod pals;
 mod random_calls;
 mod sealed_realm;
 mod tables;

@@ -17,10 +17,13 @@ const MAGIC: u32 = 0x090f_0000;
 const STATUS: u32 = MAGIC + 0x004;
 const COMMAND: u32 = MAGIC + 0x008;
 const COUNTER: u32 = MAGIC + 0x00c;
+const SLOTS: u32 = MAGIC + 0x014;
+const INDEX: u32 = MAGIC + 0x018;
 const SECRET: u32 = MAGIC + 0x100;
 const SIGNER: u32 = MAGIC + 0x200;
 const RECORDS: u32 = MAGIC + 0x300;
 const STAGED: u32 = MAGIC + 0x400;
+const SLOT: u32 = MAGIC + 0x500;
 
 const SECURE_BOOT: u32 = 1 << 0;
 const COPY: u32 = 1 << 1;
@@ -29,6 +32,7 @@ const FAILED: u32 = 1 << 3;
 
 const LOCK: u32 = 1;
 const COMMIT: u32 = 2;
+const COMMIT_SLOT: u32 = 4;
 
 const FLASH: u32 = 0x0010_0000;
 const SECURE_RAM: u32 = 0x0e00_0000;
@@ -168,6 +172,32 @@ fn records_change_only_by_a_commit_and_last() {
     probe.set_words(STAGED, &[0x0202_0202; 16]);
     drop(probe);
     assert_eq!(bench.boot(DEVICE).get_bytes(RECORDS, 64), [1; 64]);
+}
+
+#[test]
+fn slots_last_in_a_file_of_their_own_that_a_copy_leaves_alone() {
+    let bench = bench();
+    let commit = |probe: &mut probe::Probe, index, byte| {
+        probe.set(INDEX, index);
+        probe.set_words(STAGED, &[u32::from_le_bytes([byte; 4]); 16]);
+        probe.set(COMMAND, COMMIT_SLOT);
+        (probe.get(STATUS) & FAILED, probe.get_bytes(SLOT, 64))
+    };
+    let mut probe = bench.boot(DEVICE);
+    assert_eq!(probe.get(SLOTS), 64);
+    assert_eq!(commit(&mut probe, 63, 1), (0, vec![1; 64]));
+    fs::create_dir(bench.path("fuses.slots.new")).unwrap();
+    assert_eq!(commit(&mut probe, 63, 2), (FAILED, vec![1; 64]));
+    fs::remove_dir(bench.path("fuses.slots.new")).unwrap();
+    drop(probe);
+    assert_eq!(commit(&mut bench.boot(&format!("{DEVICE},copy=on")), 63, 3), (FAILED, vec![0; 64]));
+
+    let mut probe = bench.boot(DEVICE);
+    assert_eq!((probe.get_bytes(SLOT, 64), stored(&bench)), (vec![0; 64], fuses(5, 0)));
+    probe.set(INDEX, u32::MAX);
+    assert_eq!(probe.get_bytes(SLOT, 64), [1; 64]);
+    fs::write(bench.path("fuses.slots"), "RDBTSLOT").unwrap();
+    assert!(bench.refusal(DEVICE).contains("not a whole file of slots"));
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! A realm of 256 MiB on the bare host: how long it takes to fill and empty, and what it costs the
 //! monitor. `host/bare/src/suite/lending.rs` does the work.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use crate::lab::{self, number_after};
+use crate::lab::number_after;
 use crate::rounds::interleave;
 use crate::{Figure, Kind, Lab};
 
@@ -15,7 +15,7 @@ const PERCENT_OF_MEMORY: f64 = 3.0;
 
 pub fn measure_ranges(lab: &Lab) -> Result<Vec<Figure>> {
     let costs = interleave(lab.rounds, &mut [BY_RANGE, BY_GRANULE], |test| {
-        let output = pass(lab, test)?;
+        let output = lab.pass(test, &[])?;
         let milliseconds = |label| number_after(label, &output).map(|time| time / 1e3);
         Ok([milliseconds("microseconds to give:")?, milliseconds("microseconds to take back:")?])
     })?;
@@ -27,7 +27,7 @@ pub fn measure_ranges(lab: &Lab) -> Result<Vec<Figure>> {
 }
 
 pub fn measure_memory(lab: &Lab) -> Result<Vec<Figure>> {
-    let output = pass(lab, BY_RANGE)?;
+    let output = lab.pass(BY_RANGE, &[])?;
     let kib = |what| number_after(&format!("bytes {what}:"), &output).map(|bytes| bytes / 1024.0);
     let (realm, own) = (kib("of the realm")?, kib("of its tables and descriptors")?);
     let (machine, fixed) = (kib("of the machine")?, kib("that the monitor always keeps")?);
@@ -43,10 +43,4 @@ pub fn measure_memory(lab: &Lab) -> Result<Vec<Figure>> {
             realm,
         ),
     ])
-}
-
-fn pass(lab: &Lab, test: &str) -> Result<String> {
-    let output = lab::output(&mut lab.run_payload("bare.bin", &format!("{test}\n"))?)?;
-    ensure!(output.ends_with(&format!("PASS {test}\n")), "the bare host failed:\n{output}");
-    Ok(output)
 }

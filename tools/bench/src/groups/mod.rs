@@ -11,6 +11,7 @@ mod guests;
 mod lending;
 mod migration;
 mod network;
+mod pal;
 mod sealed;
 
 use std::{fmt, fs, thread};
@@ -49,6 +50,8 @@ pub enum Group {
     Memory,
     /// The pause of a migrating realm of 256 MiB, against the whole transfer
     Migration,
+    /// A PAL's launch, its yield and resume, and its sealing against the TPM's
+    Pal,
 }
 
 impl Group {
@@ -57,7 +60,7 @@ impl Group {
         let own: &[&str] = match self {
             Self::Calls => &["rmi-bench"],
             Self::Emulator => &["rmi-bench", "unpatched-qemu"],
-            Self::Ranges | Self::Memory => &["bare"],
+            Self::Ranges | Self::Memory | Self::Pal => &["bare"],
             Self::Boot | Self::Sealed | Self::Migration => &["linux", "rootfs"],
             Self::Grants => &["linux", "rootfs", "grant-bench"],
             Self::Compute | Self::Block | Self::Network => &["linux", "rootfs", "workloads"],
@@ -81,6 +84,7 @@ impl Group {
             Self::Disks => disks::measure(lab),
             Self::Memory => lending::measure_memory(lab),
             Self::Migration => migration::measure(lab),
+            Self::Pal => pal::measure(lab),
         }?;
         figures.iter().try_for_each(Figure::check)?;
         Ok(Measurement { group: self, computer: computer()?, figures })
