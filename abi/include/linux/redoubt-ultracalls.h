@@ -26,6 +26,14 @@
 #define ULTRA_ERROR_NO_TICKET              0x45
 #define ULTRA_ERROR_NOT_STORED             0x46
 
+/* What the host's calls for PALs can return too. */
+#define ULTRA_ERROR_CONTROL_BLOCK          0x60
+#define ULTRA_ERROR_PAL_FILE               0x61
+#define ULTRA_ERROR_NO_SEPCR               0x62
+#define ULTRA_ERROR_RUNNING                0x63
+#define ULTRA_ERROR_SEPCR_STATE            0x64
+#define ULTRA_ERROR_VMID_TAKEN             0x65
+
 /* Host or realm: (X1 function) -> (X1 signature, X2 revision, X3 present) */
 #define ULTRA_DISCOVER                     0xc7000200
 
@@ -106,6 +114,24 @@
 
 /* Host: (X1 rd, X2 dst, X3-X6 challenge) -> () */
 #define ULTRA_AUDIT_READ                   0xc7000248
+
+/* Host: (X1 block) -> (X1 event, X2 code, X3 sepcr) */
+#define ULTRA_SLAUNCH                      0xc7000250
+
+/* Host: (X1 block) -> () */
+#define ULTRA_SKILL                        0xc7000251
+
+/* Host: (X1 sepcr, X2 dst, X3-X6 nonce) -> () */
+#define ULTRA_SEPCR_QUOTE                  0xc7000252
+
+/* Host: (X1 sepcr) -> () */
+#define ULTRA_SEPCR_FREE                   0xc7000253
+
+/* Host: (X1 slot) -> (X1-X4 identity) */
+#define ULTRA_PAL_STATE_OWNER              0xc7000254
+
+/* Host: (X1-X4 identity) -> () */
+#define ULTRA_PAL_STATE_FORGET             0xc7000255
 
 /* Realm: (X1 flags, X2 approval, X3-X6 label) -> (X1-X4 key (secret)) */
 #define ULTRA_SEALING_KEY                  0xc7000201
