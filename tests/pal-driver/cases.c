@@ -201,6 +201,17 @@ static void loops(void)
 	CHECK(is_quoted_as_killed(pal));
 }
 
+// A slice ends by the preemption timer, and need not wait for one of the host's interrupts.
+static void slices(void)
+{
+	int pal = load(pal_loop, 100, 0), count = 500;
+	long before = figure("grep ^intr /proc/stat", "intr");
+
+	for (int i = 0; i < count; i++)
+		run_until(pal, REDOUBT_PAL_PREEMPTED);
+	CHECK(figure("grep ^intr /proc/stat", "intr") - before < count);
+}
+
 static void many(void)
 {
 	int pals[SEPCRS], late = load(pal_remember, 0, SEPCRS);
@@ -328,7 +339,7 @@ int main(int count, char **arguments)
 		void (*run)(void);
 	} cases[] = {{"refusals", refusals},	     {"loops", loops},	   {"many", many},
 		     {"death", death},		     {"secrecy", secrecy}, {"leaks", leaks},
-		     {"unprivileged", unprivileged}};
+		     {"unprivileged", unprivileged}, {"slices", slices}};
 
 	for (size_t i = 0; count == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (!strcmp(arguments[1], cases[i].name)) {

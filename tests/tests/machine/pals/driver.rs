@@ -30,7 +30,7 @@ pub fn run_cases(names: &str) {
 
 #[test]
 fn many_pals_run_at_once_and_one_that_loops_or_loses_its_process_is_killed() {
-    run_cases("refusals loops many death unprivileged");
+    run_cases("refusals loops slices many death unprivileged");
 }
 
 #[test]
