@@ -10,11 +10,11 @@ SECTIONS {
         . = ALIGN(8);
     }
     pal_size = SIZEOF(.image);
-    ASSERT(pal_size <= 256K, "a PAL's file may have at most 256 KiB")
+    ASSERT(pal_size <= 512K, "a PAL's file may have at most 512 KiB")
 
     .bss (NOLOAD) : { *(.bss .bss.*) }
     pal_work_pages = (ABSOLUTE(.) - 0x100000 + 4095) / 4096 - (pal_size + 4095) / 4096;
-    ASSERT(pal_work_pages <= 192, "a PAL's heap and zeroed statics may have at most 768 KiB")
+    ASSERT(pal_work_pages <= 128, "a PAL's heap and zeroed statics may have at most 512 KiB")
 
     /DISCARD/ : { *(.eh_frame .eh_frame_hdr) }
 }

@@ -146,7 +146,7 @@ static void kill_spinning(int pal, pthread_t thread)
 static void refusals(void)
 {
 	const __u32 spoilers[][2] = {{MAGIC, 0},     {FORMAT, 2},	{SIZE, 4096},
-				     {ENTRY, 4096},  {WORK_PAGES, 193}, {STACK_PAGES, -1}};
+				     {ENTRY, 4096},  {WORK_PAGES, 129}, {STACK_PAGES, -1}};
 	struct redoubt_pal_load good = request_for(pal_fault, 0), bad;
 	int pal;
 

@@ -39,8 +39,11 @@ pub const BARE_METAL: Target = Target {
 };
 
 /// PALs and their SDK. They are built apart from the monitor, whose crates must not get an allocator.
-pub const PALS: Target =
-    Target { packages: &["redoubt-pal", "redoubt-pals", "redoubt-pal-probe"], ..BARE_METAL };
+pub const PALS: Target = Target {
+    packages: &["redoubt-pal", "redoubt-pals", "redoubt-pal-probe"],
+    profile: "pal",
+    ..BARE_METAL
+};
 
 /// The monitor without link-time optimization, which takes most of the time after an edit.
 const DRAFT: Target = Target { profile: "draft", ..BARE_METAL };

@@ -44,9 +44,9 @@ impl Header {
     /// The version of the file's layout.
     pub const FORMAT: u32 = 1;
     /// The size of the largest file, in bytes.
-    pub const MAX_SIZE: u32 = 256 << 10;
+    pub const MAX_SIZE: u32 = 512 << 10;
     /// The most work pages.
-    pub const MAX_WORK_PAGES: u32 = 192;
+    pub const MAX_WORK_PAGES: u32 = 128;
     /// The most stack pages.
     pub const MAX_STACK_PAGES: u32 = 128;
 

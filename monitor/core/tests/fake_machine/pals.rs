@@ -116,7 +116,7 @@ fn a_malformed_file_is_refused_with_the_same_cause_by_the_monitor_and_by_its_rea
         (Header { format: 2, ..HEADER }, Malformed::Format),
         (Header { size: Header::MAX_SIZE + 1, ..HEADER }, Malformed::Size),
         (Header { entry: 40, ..HEADER }, Malformed::Entry),
-        (Header { work_pages: 193, ..HEADER }, Malformed::WorkPages),
+        (Header { work_pages: 129, ..HEADER }, Malformed::WorkPages),
         (Header { stack_pages: 129, ..HEADER }, Malformed::StackPages),
     ] {
         load(&host, granule(0), &block(), &file(&header, 0));

@@ -84,7 +84,7 @@ fn a_malformed_pal_or_input_is_refused_before_any_boot() {
         (Vec::new(), "empty"),
         (b"#!/bin/sh\n".to_vec(), "does not start with a PAL's header"),
         (good[..good.len() - 1].to_vec(), "not as long as its header says"),
-        (vec![0; 257 << 10], "larger than 256 KiB"),
+        (vec![0; 513 << 10], "larger than 512 KiB"),
         (with_word(8, 2), "format is unknown"),
         (with_word(16, u32::MAX), "entry is not an instruction"),
         (with_word(20, u32::MAX), "work pages"),

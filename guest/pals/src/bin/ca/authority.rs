@@ -10,12 +10,14 @@ use p256::ecdsa::{DerSignature, SigningKey};
 use redoubt_pal::{Context, Pal, Result, ensure};
 use sha2::{Digest, Sha256};
 use x509_cert::TbsCertificate;
+use x509_cert::attr::AttributeTypeAndValue;
 use x509_cert::builder::profile::BuilderProfile;
 use x509_cert::builder::{self, Builder, CertificateBuilder};
 use x509_cert::der::asn1::{Ia5String, OctetString};
+use x509_cert::der::oid::db::rfc4519::COMMON_NAME;
 use x509_cert::der::oid::db::rfc5280::{ID_KP_CLIENT_AUTH, ID_KP_SERVER_AUTH};
 use x509_cert::der::pem::LineEnding;
-use x509_cert::der::{self, DateTime, EncodePem};
+use x509_cert::der::{self, Any, DateTime, Decode, Encode, EncodePem, Tag};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::constraints::name::GeneralSubtree;
 use x509_cert::ext::pkix::name::GeneralName;
@@ -23,7 +25,7 @@ use x509_cert::ext::pkix::{
     AuthorityKeyIdentifier, BasicConstraints, ExtendedKeyUsage, KeyUsage, KeyUsages,
     NameConstraints, SubjectAltName, SubjectKeyIdentifier,
 };
-use x509_cert::name::Name;
+use x509_cert::name::{Name, RdnSequence};
 use x509_cert::serial_number::SerialNumber;
 use x509_cert::spki::{SubjectPublicKeyInfoOwned, SubjectPublicKeyInfoRef};
 use x509_cert::time::Validity;
@@ -91,7 +93,7 @@ impl Authority {
         let start = now.saturating_sub(CLOCK_SLACK).max(life.start);
         let end = life.end.min(start + self.policy.days * DAY);
         let subject = match &request.names[0] {
-            name if name.len() <= MAX_COMMON_NAME => format!("CN={name}").parse()?,
+            name if name.len() <= MAX_COMMON_NAME => common_name(name)?,
             _ => Name::default(),
         };
         let mut leaf = self.begin(subject, pal.random(), start..end, request.key)?;
@@ -111,7 +113,7 @@ impl Authority {
     }
 
     fn name(&self) -> Result<Name> {
-        Ok(format!("CN=Redoubt PAL CA {}", hex::encode(key_id(&self.public_key()?))).parse()?)
+        Ok(common_name(&format!("Redoubt PAL CA {}", hex::encode(key_id(&self.public_key()?))))?)
     }
 
     fn begin(
@@ -135,6 +137,13 @@ impl Authority {
     fn finish(&self, builder: CertificateBuilder<Names>) -> Result<String> {
         Ok(builder.build::<_, DerSignature>(&self.key)?.to_pem(LineEnding::LF)?)
     }
+}
+
+/// Parsing a name would link in a table of all known identifiers, of over 100 KiB.
+fn common_name(text: &str) -> der::Result<Name> {
+    let value = Any::new(Tag::Utf8String, text.as_bytes())?;
+    let part = vec![AttributeTypeAndValue { oid: COMMON_NAME, value }].try_into()?;
+    Name::from_der(&RdnSequence::from(vec![part]).to_der()?)
 }
 
 fn dns_names(names: &[String]) -> der::Result<Vec<GeneralName>> {

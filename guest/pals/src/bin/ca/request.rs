@@ -107,6 +107,6 @@ fn rsa_signed<D: Digest + AssociatedOid>(
     signed: &[u8],
     signature: &[u8],
 ) -> Result<bool> {
-    let key = rsa::PublicKey::try_from(key).ok().filter(|key| key.n().bits() >= MIN_RSA_BITS);
+    let key = rsa::PublicKey::try_from(key).ok().filter(|key| key.n().bit_width() >= MIN_RSA_BITS);
     Ok(key.context(BAD_KEY)?.pkcs1v15_verify::<D>(signed, signature).is_ok())
 }
