@@ -159,11 +159,11 @@ pub fn a_call_stops_before_a_missing_page_and_the_next_one_exits() {
         assert_eq!(rec.call(move || convert(KEY, BATCH, 0, 2)).ok(), Ok(1));
 
         list(&mut rec, 0, page(1), shared(index));
-        let [arguments, private] = [KEY, page(1)].map(|ipa| Swapped::out_of(&realm, ipa));
+        let [arguments, private] = [page(0), page(1)].map(|ipa| Swapped::out_of(&realm, ipa));
         realm.share(shared(index), memory::pages(1), READ_WRITE);
         let (job, exit) = rec.until_exit(move || convert(KEY, BATCH, 0, 2));
-        assert_missing_page(&exit, KEY);
-        assert_eq!(arguments.put(&realm, KEY), OK);
+        assert_missing_page(&exit, page(0));
+        assert_eq!(arguments.put(&realm, page(0)), OK);
         assert_missing_page(&rec.enter(), page(1));
         assert_eq!(private.put(&realm, page(1)), OK);
         assert_eq!(rec.finish(job).ok(), Ok(2));

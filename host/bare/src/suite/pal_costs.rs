@@ -1,10 +1,10 @@
 //! What a PAL costs. This module's machine counts instructions, and `cargo xtask bench` reads what it
 //! prints.
 
-use redoubt_abi::Pa;
 use redoubt_abi::pal::{ControlBlock, Event, IMAGE_BASE, SYIELD};
 use redoubt_abi::rmi::{Client as _, DataFlags, RecFlags, RecParams};
 use redoubt_abi::ultra::host::Client as _;
+use redoubt_abi::{Pa, psci};
 use zerocopy::FromZeros;
 
 use crate::arch::Smc;
@@ -16,6 +16,7 @@ use crate::realm::{self, Realm};
 const SIZE: u32 = 16 << 10;
 const MOST_FOR_A_LAUNCH: u64 = 100_000;
 const ROUNDS: u64 = 100;
+const SMC: u32 = 0xd400_0003;
 
 /// Prints and returns the instructions of one of the `times` that `work` is done.
 fn count(what: &str, times: u64, mut work: impl FnMut()) -> u64 {
@@ -61,7 +62,10 @@ fn build_the_same_as_a_realm(pal: &Pal) {
     let (mut params, mut rec_params) = (realm::shaped(39, 1, 1), RecParams::new_zeroed());
     params.rtt_base = root;
     (rec_params.flags, rec_params.num_aux) = (RecFlags::RUNNABLE, 2);
-    rec_params.pc = IMAGE_BASE.0 + u64::from(pal.header.entry);
+    // This realm has no window, so it starts at the program's first call.
+    let call = pal.body.chunks(4).position(|word| word == SMC.to_le_bytes()).unwrap();
+    rec_params.pc = IMAGE_BASE.0 + u64::from(pal.header.entry) + 4 * call as u64;
+    rec_params.gprs[0] = psci::SYSTEM_OFF.into();
     rec_params.aux[..2].copy_from_slice(&[vcpu, token]);
     let (params, rec_params, run) = (page_with(&params), page_with(&rec_params), memory::pages(1));
     let (pages, measured) = (pal.header.file_pages(), DataFlags::MEASURE_CONTENT);

@@ -196,6 +196,7 @@ fn slots_last_in_a_file_of_their_own_that_a_copy_leaves_alone() {
     assert_eq!((probe.get_bytes(SLOT, 64), stored(&bench)), (vec![0; 64], fuses(5, 0)));
     probe.set(INDEX, u32::MAX);
     assert_eq!(probe.get_bytes(SLOT, 64), [1; 64]);
+    drop(probe);
     fs::write(bench.path("fuses.slots"), "RDBTSLOT").unwrap();
     assert!(bench.refusal(DEVICE).contains("not a whole file of slots"));
 }
