@@ -1,7 +1,7 @@
 // Holds data in a guest, or takes the host's memory away from under it.
 //
 //   filler hold MIB MARKER   fills memory, and checks all of it for each line of input
-//   filler squeeze MIB       locks that much more memory than is available, and ends
+//   filler squeeze MIB       locks that much memory, and ends
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -90,12 +90,8 @@ static void hold(long size, const char *marker)
 			all_find_intact(pages, count, marker) ? "intact" : "corrupt");
 }
 
-static void squeeze(long extra)
+static void squeeze(long size)
 {
-	char report[4096] = {0};
-	FILE *file = fopen("/proc/meminfo", "r");
-	require(file && fread(report, 1, sizeof report - 1, file), "/proc/meminfo");
-	long size = atol(strstr(report, "MemAvailable:") + strlen("MemAvailable:")) * 1024 + extra;
 	require(!mlock(map(size), size), "mlock");
 }
 

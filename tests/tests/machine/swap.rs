@@ -38,16 +38,28 @@ impl Host {
         self.sandbox.spawn(&line, &[marker])
     }
 
-    fn mebibytes_in_realms(&self) -> u64 {
-        figure(&self.run("cat /proc/meminfo"), "RealmMemory:") >> 10
+    /// What `ps` says that its realms have in swap. It does not wait for a host that is slow.
+    fn mebibytes_swapped(&self) -> u64 {
+        let ask = |_| {
+            let answer = self.sandbox.redoubt("ps --machine m --json", &[]).success();
+            let answer: Value = serde_json::from_str(&answer).unwrap();
+            let guests = answer["guests"].as_array().unwrap().iter();
+            let realms = guests.filter(|guest| guest["kind"] == "realm");
+            realms.map(|realm| realm["swapped_bytes"].as_u64()).sum::<Option<u64>>()
+        };
+        (0..30).find_map(ask).expect("the host does not say") >> 20
     }
 
-    /// What `ps` says that its realms have in swap.
-    fn mebibytes_swapped(&self) -> u64 {
-        let answer = self.sandbox.redoubt("ps --machine m --json", &[]).success();
-        let answer: Value = serde_json::from_str(&answer).unwrap();
-        let realms = answer["guests"].as_array().unwrap().iter().filter(|it| it["kind"] == "realm");
-        realms.map(|realm| realm["swapped_bytes"].as_u64().unwrap()).sum::<u64>() >> 20
+    /// Takes more and more memory away, until its realms have this much in swap. The host's own
+    /// pages go out too, so no one amount would be both enough and safe.
+    #[track_caller]
+    fn squeeze_until_swapped(&self, mebibytes: u64) {
+        let available = figure(&self.run("cat /proc/meminfo"), "MemAvailable:") >> 10;
+        let is_enough = |extra| {
+            self.run(&format!("/filler squeeze {}", available + extra));
+            self.mebibytes_swapped() >= mebibytes
+        };
+        assert!((32..256).step_by(12).any(is_enough), "{} MiB", self.mebibytes_swapped());
     }
 
     /// The file has no name, but this sandbox's QEMU has it open.
@@ -93,9 +105,7 @@ fn swap_holds_a_realm_only_as_ciphertext_and_a_changed_page_ends_it() {
     [&ordinary, &realm].iter().for_each(|guest| guest.wait_for("filled"));
     assert_eq!(host.mebibytes_swapped(), 0);
 
-    // Neither guest can give this much alone.
-    host.run(&format!("/filler squeeze {}", host.mebibytes_in_realms() + 80));
-    assert!(host.mebibytes_swapped() >= 20, "{} MiB", host.mebibytes_swapped());
+    host.squeeze_until_swapped(20);
     let swap = host.swap_file();
     let pages = used_pages(&swap);
     let count = |marker| pages.iter().filter(|(_, page)| holds(&page[..32], marker)).count();
@@ -107,7 +117,7 @@ fn swap_holds_a_realm_only_as_ciphertext_and_a_changed_page_ends_it() {
 
     // With no other guest, all that looks random in swap is the realm's, or no longer used.
     ordinary.finish().success();
-    host.run(&format!("/filler squeeze {}", host.mebibytes_in_realms() - 16));
+    host.squeeze_until_swapped(20);
     for (offset, page) in used_pages(&swap).iter().filter(|(_, page)| looks_random(page)) {
         swap.write_all_at(&[page[100] ^ 1], offset + 100).unwrap();
     }
@@ -143,13 +153,11 @@ mod slow {
         let sum = script("seq 3000000 >/tmp/data; md5sum /tmp/data");
 
         for verb in ["dump db dump", "suspend db file"] {
-            host.run(&format!("/filler squeeze {}", host.mebibytes_in_realms() - 16));
-            assert!(host.mebibytes_swapped() >= 20, "{} MiB", host.mebibytes_swapped());
+            host.squeeze_until_swapped(20);
             redoubt(verb);
         }
         redoubt("resume file");
-        host.run(&format!("/filler squeeze {}", host.mebibytes_in_realms() - 16));
-        assert!(host.mebibytes_swapped() >= 20, "{} MiB", host.mebibytes_swapped());
+        host.squeeze_until_swapped(20);
         assert_eq!(script("md5sum /tmp/data"), sum);
         assert!(redoubt("audit db").ends_with("refused  0\n"));
         redoubt("stop db");
@@ -161,10 +169,10 @@ mod slow {
         let host = Host::with("--host-cpus 2 --host-swap 640M");
         // The guests' kernels need the rest.
         let mut realms = [("--cpus 1", "first"), ("--cpus 2", "second")].map(|(cpus, marker)| {
-            host.start_filling(&format!("--movable --memory 576M {cpus}"), 512, marker)
+            host.start_filling(&format!("--movable --memory 576M {cpus}"), 480, marker)
         });
         realms.iter().for_each(|realm| realm.wait_for("filled"));
-        assert!(host.mebibytes_swapped() > 2 * 512 - 768, "{} MiB", host.mebibytes_swapped());
+        assert!(host.mebibytes_swapped() > 2 * 480 - 768, "{} MiB", host.mebibytes_swapped());
 
         let refusal = |options| host.sandbox.redoubt("run --machine m", options);
         refusal(&["--movable", "--", "true"]).fails_naming(&["not enough memory", "--host-swap"]);
