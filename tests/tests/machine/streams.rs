@@ -72,8 +72,9 @@ impl Machine {
         fs::hard_link(sandbox.path(MACHINE).join("socket"), sandbox.path("s")).unwrap();
         let mut membership = connect(sandbox.path("s"));
         send_first(&mut membership, &JOIN_REQUEST).unwrap();
-        let (boot, ..): (_, Hardware, Option<Anchor>) = receive_reply(&mut membership).unwrap();
-        Self { sandbox, boot, _membership: membership }
+        let welcome: Option<(_, Hardware, Option<Anchor>)> =
+            receive_reply(&mut membership).unwrap();
+        Self { sandbox, boot: welcome.unwrap().0, _membership: membership }
     }
 
     fn open(&self) -> UnixStream {

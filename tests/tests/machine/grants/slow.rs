@@ -108,8 +108,10 @@ fn a_pipe_carries_more_than_its_ring_holds_and_reports_a_side_that_dies() {
     let received = shell(&two, &format!("{receive} | md5sum")).finish().success();
     assert_eq!(sender.finish().success(), received);
 
-    let kill =
-        |realm: &Realm| shell(realm, "kill -9 $(pidof -o 1 redoubt-guest)").finish().success();
+    let kill = |realm: &Realm| {
+        let all_but_init = "pidof redoubt-guest | tr ' ' '\\n' | grep -vx 1";
+        shell(realm, &format!("kill -9 $({all_but_init})")).finish().success()
+    };
     for victim in [0, 1] {
         let mut sides = [one.spawn(&send), two.spawn(&receive)];
         sides[0].type_in("half");
