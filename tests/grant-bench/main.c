@@ -164,7 +164,8 @@ int main(int argc, char **argv)
 	unsigned long mebibytes = atol(argv[3]), chunks = (mebibytes << 20) / CHUNK_SIZE;
 
 	if (!strcmp(argv[1], "send")) {
-		double time = by_grant ? send_by_grant(chunks) : send_by_tcp(chunks, argv[argc - 1]);
+		double time =
+			by_grant ? send_by_grant(chunks) : send_by_tcp(chunks, argv[argc - 1]);
 
 		printf("ms a MiB: %f\n", time / mebibytes);
 	} else if (by_grant) {

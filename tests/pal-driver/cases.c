@@ -24,7 +24,14 @@
 #define CHECK(condition) ((condition) ? (void)0 : fail(#condition, __LINE__))
 
 // A PAL's file starts with these words.
-enum { MAGIC, FORMAT = 2, SIZE, ENTRY, WORK_PAGES, STACK_PAGES };
+enum {
+	MAGIC,
+	FORMAT = 2,
+	SIZE,
+	ENTRY,
+	WORK_PAGES,
+	STACK_PAGES
+};
 extern const __u32 pal_remember[], pal_loop[], pal_fault[], pal_keep[];
 
 static void fail(const char *condition, int line)
@@ -145,8 +152,8 @@ static void kill_spinning(int pal, pthread_t thread)
 
 static void refusals(void)
 {
-	const __u32 spoilers[][2] = {{MAGIC, 0},     {FORMAT, 2},	{SIZE, 4096},
-				     {ENTRY, 4096},  {WORK_PAGES, 129}, {STACK_PAGES, -1}};
+	const __u32 spoilers[][2] = {{MAGIC, 0},    {FORMAT, 2},       {SIZE, 4096},
+				     {ENTRY, 4096}, {WORK_PAGES, 129}, {STACK_PAGES, -1}};
 	struct redoubt_pal_load good = request_for(pal_fault, 0), bad;
 	int pal;
 
@@ -313,7 +320,8 @@ static void launch(int count)
 // In KiB, with the pages that the CPUs keep at hand.
 static long free_memory(void)
 {
-	return figure("awk '/pages free|count:/ { n += $NF } END { print 4 * n }' /proc/zoneinfo", "");
+	return figure("awk '/pages free|count:/ { n += $NF } END { print 4 * n }' /proc/zoneinfo",
+		      "");
 }
 
 static void leaks(void)
@@ -337,9 +345,14 @@ int main(int count, char **arguments)
 	const struct {
 		const char *name;
 		void (*run)(void);
-	} cases[] = {{"refusals", refusals},	     {"loops", loops},	   {"many", many},
-		     {"death", death},		     {"secrecy", secrecy}, {"leaks", leaks},
-		     {"unprivileged", unprivileged}, {"slices", slices}};
+	} cases[] = {{"refusals", refusals},
+		     {"loops", loops},
+		     {"many", many},
+		     {"death", death},
+		     {"secrecy", secrecy},
+		     {"leaks", leaks},
+		     {"unprivileged", unprivileged},
+		     {"slices", slices}};
 
 	for (size_t i = 0; count == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (!strcmp(arguments[1], cases[i].name)) {
