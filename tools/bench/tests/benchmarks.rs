@@ -51,7 +51,7 @@ mod slow {
         assert!(output.status.success());
 
         let (report, printed) = (Report::load(out.path()).unwrap(), output.stdout);
-        assert_eq!(Kind::ALL.map(|kind| report.figures(kind).len()), [11, 7, 23, 4, 3]);
+        assert_eq!(Kind::ALL.map(|kind| report.figures(kind).len()), [11, 7, 23, 4, 4]);
         for kind in Kind::ALL {
             assert!(String::from_utf8_lossy(&printed).contains(&report.table(kind).unwrap()));
             let plot = out.path().join(kind.name()).with_extension("svg");

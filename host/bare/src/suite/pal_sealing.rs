@@ -128,7 +128,7 @@ pub fn a_reset_wipes_a_pal_and_keeps_its_sealed_data_and_its_latest_state() {
 pub mod slow {
     use super::*;
     use crate::pal::Routine;
-    use crate::tpm::{self, StorageKey};
+    use crate::tpm::sealing::StorageKey;
 
     /// The most that a TPM seals.
     const SIZE: usize = 128;
@@ -149,9 +149,12 @@ pub mod slow {
             pal.order(Routine::Call, &[redoubt_abi::pal::SEAL.into(), WORK.0, SIZE as u64], count);
             assert_eq!(pal.finish()[0], OK.0);
         });
-        let command = StorageKey::new().sealing(&[7; SIZE]);
-        time("in the TPM", 200, |count| {
-            (0..count).for_each(|_| assert!(tpm::exchange(&command).len() > SIZE));
+        let key = StorageKey::new();
+        time("in a session with the TPM", 200, |count| {
+            (0..count).for_each(|_| assert!(key.seal_in_a_session(&[7; SIZE]).len() > SIZE));
+        });
+        time("in the clear with the TPM", 200, |count| {
+            (0..count).for_each(|_| assert!(key.seal_in_the_clear(&[7; SIZE]).len() > SIZE));
         });
     }
 }

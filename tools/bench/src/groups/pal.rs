@@ -16,24 +16,28 @@ const SEALING_SPEED_UP: f64 = 100.0;
 pub fn measure(lab: &Lab) -> Result<Vec<Figure>> {
     let [switch, exit] = counts(lab, SWITCH, ["yield and resume", "exit and enter a realm"])?;
     let [launch, build] = counts(lab, LAUNCH, ["launch", "build a realm"])?;
-    let (mut monitor, mut tpm) = (Vec::new(), Vec::new());
+    let [mut monitor, mut session, mut clear] = [const { Vec::new() }; 3];
     for _ in 0..lab.rounds {
         let output = lab.pass(SEAL, &[])?;
         monitor.push(number_after("seal in the monitor:", &output)? / 1e3);
-        tpm.push(number_after("seal in the TPM:", &output)? / 1e3);
+        session.push(number_after("in a session with the TPM:", &output)? / 1e3);
+        clear.push(number_after("in the clear with the TPM:", &output)? / 1e3);
     }
 
     let count = |name, target, ours: f64, baseline: f64| {
         Figure::new(Kind::Pal, name, target, "instructions", [&[ours], &[baseline]])
     };
-    let most_for_a_seal = Spread::of(&tpm).median / SEALING_SPEED_UP;
+    let seal = |tpm: &[f64]| {
+        let target = Spread::of(tpm).median / SEALING_SPEED_UP;
+        Figure::new(Kind::Pal, "Sealing 128 bytes", target, "µs", [&monitor, tpm])
+    };
     Ok(vec![
         count("Yield and resume", exit, switch, exit)
             .against("A realm's exit and entry", "200 to 1,000 ms; 0.6 µs expected of its design"),
         count("Launching 16 KiB", MOST_FOR_A_LAUNCH, launch, build)
             .against("The same by standard calls", "45.05 ms on AMD, 28.37 ms on Intel"),
-        Figure::new(Kind::Pal, "Sealing 128 bytes", most_for_a_seal, "µs", [&monitor, &tpm])
-            .against("The same by the TPM", "20 to 500 ms"),
+        seal(&session).against("By the TPM, in a session", "20 to 500 ms"),
+        seal(&clear).against("By the TPM, in the clear", "20 to 500 ms"),
     ])
 }
 
