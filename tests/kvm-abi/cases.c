@@ -441,14 +441,19 @@ static void touches(void)
 	EXPECT(refused_memory(), 0);
 }
 
-// Locks a little more memory than is available, for a moment.
+// Has a process lock memory until the OOM killer ends it, which is the last resort.
 static void squeeze(void)
 {
-	long size = meminfo("MemAvailable:") + 8 * MIB;
-	char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-	EXPECT(madvise(memory, size, MADV_HUGEPAGE), 0);
-	EXPECT(mlock(memory, size), 0);
-	munmap(memory, size);
+	int status;
+	if (!fork()) {
+		long size = meminfo("MemTotal:");
+		EXPECT(dprintf(open("/proc/self/oom_score_adj", O_WRONLY), "1000"), 4);
+		char *memory = mmap(NULL, size, PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+		EXPECT(madvise(memory, size, MADV_HUGEPAGE), 0);
+		_exit(mlock(memory, size));
+	}
+	wait(&status);
+	EXPECT(status, SIGKILL);
 }
 
 // Needs swap.

@@ -23,7 +23,9 @@ fn collect(folder: &Path, mark: &str, tests: &mut Vec<String>) {
 fn it_names_only_tests_that_exist_and_every_test_of_the_hostile_host() {
     let (root, mut tests) = (Path::new(ROOT), Vec::new());
     collect(&root.join("host/bare/src/suite"), "\npub fn ", &mut tests);
-    collect(&root.join("tests/tests"), "\n#[test]\nfn ", &mut tests);
+    for mark in ["\n#[test]\nfn ", "\n    #[test]\n    fn "] {
+        collect(&root.join("tests/tests"), mark, &mut tests);
+    }
     let page = fs::read_to_string(root.join("docs/security.md")).unwrap();
     let named: Vec<&str> = page.split('`').filter(|code| code.contains("::")).collect();
 

@@ -20,7 +20,9 @@ pub enum Ending {
     Killed,
 }
 
+/// `Free` is zero, so that the sePCRs take no room in the flash.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
 enum State {
     Free,
     /// Its PAL is running or suspended, and the host can do nothing with it.
