@@ -59,7 +59,7 @@ impl Host {
             self.run(&format!("/filler squeeze {}", available + extra));
             self.mebibytes_swapped() >= mebibytes
         };
-        assert!((32..256).step_by(12).any(is_enough), "{} MiB", self.mebibytes_swapped());
+        assert!((24..256).step_by(8).any(is_enough), "{} MiB", self.mebibytes_swapped());
     }
 
     /// The file has no name, but this sandbox's QEMU has it open.

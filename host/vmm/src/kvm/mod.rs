@@ -7,6 +7,7 @@ mod gic;
 mod grants;
 mod promote;
 mod realm;
+mod shortage;
 pub mod transfer;
 mod vcpu;
 

@@ -7,7 +7,8 @@ use kvm_bindings::*;
 use kvm_ioctls::{VcpuExit, VcpuFd, VmFd};
 use redoubt_layout::BootPlan;
 
-use super::{NO_MEMORY, features};
+use super::features;
+use super::shortage::Shortage;
 use crate::bus::Bus;
 use crate::ending::Ending;
 use crate::gate::Gate;
@@ -69,6 +70,7 @@ impl Vcpu {
 
     /// Runs whenever `gate` is open, until the whole guest ends.
     pub fn run(mut self, bus: &Bus, gate: &Gate) -> Result<Ending> {
+        let mut shortage = Shortage::default();
         gate.pass();
         loop {
             // KVM then only completes the last access to a device.
@@ -88,7 +90,7 @@ impl Vcpu {
                 Err(error) => match error.errno() {
                     libc::EINTR if is_pausing => gate.pass(),
                     libc::EINTR | libc::EAGAIN => {}
-                    libc::ENOMEM => bail!(NO_MEMORY),
+                    libc::ENOMEM => shortage.wait()?,
                     libc::EBADMSG => {
                         bail!("the monitor refuses a page that was changed in the host's swap")
                     }
