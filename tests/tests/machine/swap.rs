@@ -45,6 +45,7 @@ impl Host {
             let answer: Value = serde_json::from_str(&answer).unwrap();
             let guests = answer["guests"].as_array().unwrap().iter();
             let realms = guests.filter(|guest| guest["kind"] == "realm");
+            assert!(realms.clone().next().is_some(), "no realm is left: {answer}");
             realms.map(|realm| realm["swapped_bytes"].as_u64()).sum::<Option<u64>>()
         };
         (0..30).find_map(ask).expect("the host does not say") >> 20
