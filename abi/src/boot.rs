@@ -197,6 +197,8 @@ crate::call::flags! {
         TRACED = 3,
         /// A debugger can reach its CPUs. EL3 sets this, as older first stages do not know it.
         DEBUGGED = 4,
+        /// Its DRAM holds the Realm and Root worlds' memory encrypted and checked. EL3 sets this.
+        ENCRYPTED_MEMORY = 5,
     }
 }
 

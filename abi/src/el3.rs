@@ -120,6 +120,10 @@ calls! {
     WRITE_SLOT = 0xc400_01bb,
     fn write_slot(index: u64, content: [u64; 6]) -> ();
 
+    /// Whether the machine has a memory-encryption engine.
+    HAS_ENGINE = 0xc400_01be,
+    fn has_engine() -> (present: u64);
+
     /// Writes a byte to the monitor's UART, which the Realm world cannot reach.
     LOG = 0xc400_01c0,
     fn log(byte: u64) -> ();

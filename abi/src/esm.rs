@@ -91,7 +91,7 @@ pub struct Header {
     pub magic: [u8; 8],
     /// [`Self::FORMAT`].
     pub format: U32<LE>,
-    /// Features that the machine must have. None is defined, so a monitor refuses any bit.
+    /// What the machine must have: [`Self::ENCRYPTED_MEMORY`]. A monitor refuses any other bit.
     pub requires: U32<LE>,
     /// The signer, who must be the realm's owner.
     pub owner: OwnerKey,
@@ -118,10 +118,17 @@ impl Header {
     pub const MAGIC: [u8; 8] = *b"RDBTESMH";
     /// The version of its layout.
     pub const FORMAT: u32 = 1;
+    /// The bit of `requires` for the memory-encryption engine.
+    pub const ENCRYPTED_MEMORY: u32 = 1 << 0;
 
     /// A header that lacks its seed check, RIM, addresses and signature.
     pub fn new(owner: OwnerKey, salt: [u8; 32]) -> Self {
         Self { magic: Self::MAGIC, format: Self::FORMAT.into(), owner, salt, ..Self::new_zeroed() }
+    }
+
+    /// Whether it opens only on a machine whose memory is encrypted.
+    pub fn requires_encrypted_memory(&self) -> bool {
+        self.requires.get() & Self::ENCRYPTED_MEMORY != 0
     }
 
     /// All of it that comes before the signature.
@@ -135,7 +142,7 @@ impl Header {
         if self.magic != Self::MAGIC {
             return Err(Failure::MalformedOperand);
         }
-        if self.format != Self::FORMAT || self.requires != 0 {
+        if self.format != Self::FORMAT || self.requires.get() & !Self::ENCRYPTED_MEMORY != 0 {
             return Err(Failure::Unsupported);
         }
         self.count_pages().filter(|_| self.reserved == [0; 24]).ok_or(Failure::MalformedOperand)

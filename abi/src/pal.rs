@@ -23,6 +23,9 @@ pub const FUNCTIONS: RangeInclusive<u32> = 0xc700_0260..=0xc700_026f;
 /// The statuses that are set aside for PALs.
 pub const STATUSES: RangeInclusive<u64> = 0x60..=0x7f;
 
+/// The code of [`Event::Faulted`] when a page of the PAL has been changed in DRAM. It is no class.
+pub const CORRUPTED: u64 = 0x100;
+
 /// The control block is malformed, or names pages that cannot be protected.
 pub const ERROR_CONTROL_BLOCK: Status = Status(0x60);
 /// The PAL's file is [`Malformed`].
@@ -64,7 +67,7 @@ pub enum Event {
     Yielded = 2,
     /// It has called [`SFREE`] with the code. Its pages are the host's again.
     Freed = 3,
-    /// It has trapped, and the code is the exception's class. The monitor has killed it.
+    /// The monitor has killed it. The code is the class of its exception, or [`CORRUPTED`].
     Faulted = 4,
 }
 

@@ -29,6 +29,9 @@ pub const ERROR_INPUT: Status = Status(1);
 pub const ERROR_REALM: Status = Status(2);
 /// From [`REC_ENTER`]: the realm has turned itself off. This is [`ERROR_REALM`] with index 1.
 pub const ERROR_REALM_OFF: Status = Status(0x102);
+/// The realm has ended because its memory was changed in DRAM. This is [`ERROR_REALM`] with index 2,
+/// which only a machine with a memory-encryption engine gives.
+pub const ERROR_REALM_CORRUPTED: Status = Status(0x202);
 /// The REC is in the wrong state.
 pub const ERROR_REC: Status = Status(3);
 

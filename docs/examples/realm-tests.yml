@@ -24,7 +24,7 @@ jobs:
       - uses: actions/checkout@v5
       - run: |
           apt-get update
-          apt-get install --yes --no-install-recommends swtpm libfdt1 libglib2.0-0 libsqlite3-dev libssl-dev libtss2-dev \
+          apt-get install --yes --no-install-recommends swtpm libfdt1 libgcrypt20 libglib2.0-0 libsqlite3-dev libssl-dev libtss2-dev \
             gcc-aarch64-linux-gnu libc6-dev-arm64-cross
           rustup target add aarch64-unknown-linux-gnu
       - uses: actions/cache@v4

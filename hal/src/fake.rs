@@ -16,6 +16,7 @@ use redoubt_abi::rmi::{GicExit, Timers};
 use redoubt_abi::trace::Record;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 
+use crate::engine::Engine;
 use crate::granule::{Bytes, GranuleError, RangeLock, Space};
 use crate::layout::{GRANULE, Ram};
 use crate::translation::Translation;
@@ -175,6 +176,11 @@ impl Cpu {
     /// Notes the invalidation.
     pub fn invalidate_realm(&self, translation: &Translation) {
         self.invalidations.borrow_mut().push((translation.vmid, None));
+    }
+
+    /// The fake machine's memory is not encrypted.
+    pub fn engine(&self) -> Option<Engine> {
+        None
     }
 
     /// The fake machine keeps no trace.

@@ -14,6 +14,7 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
 pub use self::range::RangeLock;
 use crate::Cpu;
+use crate::engine::Key;
 use crate::layout::{GRANULE, RAM_BASE};
 
 const LOCKED: u8 = 0x80;
@@ -156,6 +157,14 @@ impl<'a> Lock<'a> {
         self.word.store(state | LOCKED, Ordering::Relaxed);
     }
 
+    /// On a machine with an engine, the granule has `key` from now on. It keeps its content.
+    #[inline]
+    pub fn select_key(&self, key: Key) {
+        if let Some(engine) = self.cpu.engine() {
+            engine.select(self.pa, 1, key);
+        }
+    }
+
     /// Maps the granule, which must be in the Realm physical address space.
     #[inline]
     pub fn map(self) -> Mapped<'a, Bytes> {
@@ -186,6 +195,28 @@ impl<'a, T> Mapped<'a, T> {
     #[inline]
     pub fn lock(&self) -> &Lock<'a> {
         &self.lock
+    }
+
+    /// False if it has a realm's key and was changed in DRAM, so that any use of it would fault.
+    #[inline(always)]
+    pub fn is_intact(&self) -> bool {
+        let Lock { cpu, pa, .. } = self.lock;
+        if cpu.engine().is_none() {
+            return true;
+        }
+        core::hint::cold_path();
+        let first = self.window.address.cast::<u8>().as_ptr();
+        // SAFETY: the window is open, and the copy survives a fault.
+        unsafe { cpu.copy_with_host(pa, first, &mut 0) }.is_ok()
+    }
+
+    /// Takes a realm's key from the granule, which loses its content if it had one.
+    #[inline]
+    pub fn drop_key(self) -> Lock<'a> {
+        if let Some(engine) = self.lock.cpu.engine() {
+            engine.clear(self.lock.pa, 1, Key::MONITOR);
+        }
+        self.lock
     }
 }
 

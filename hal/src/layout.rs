@@ -5,7 +5,8 @@ use core::ops::Range;
 use redoubt_abi::{GRANULE_SIZE, Pa};
 
 const MIB: u64 = 1 << 20;
-pub(crate) const GRANULE: u64 = GRANULE_SIZE as u64;
+/// The size of a granule, for sums with addresses.
+pub const GRANULE: u64 = GRANULE_SIZE as u64;
 
 /// The most CPUs that the monitor runs on.
 pub const MAX_CPUS: usize = 8;
@@ -29,6 +30,8 @@ pub const GIC_REDISTRIBUTORS: Range<u64> = 0x080a_0000..0x080a_0000 + MAX_CPUS a
 pub const UART: Range<u64> = 0x0904_0000..0x0904_1000;
 /// The GPIO controller whose lines turn the machine off and reset it.
 pub const POWER_GPIO: Range<u64> = 0x090b_0000..0x090b_1000;
+/// The memory-encryption engine, if the machine has it.
+pub const ENGINE: Range<u64> = 0x090e_0000..0x090e_1000;
 /// The root-of-trust device, if QEMU has it.
 pub const ROOT_OF_TRUST: Range<u64> = 0x090f_0000..0x090f_1000;
 /// Locality 0 of the TPM. A machine with a root of trust has one, first on the platform bus.

@@ -10,6 +10,7 @@ mod sysreg;
 
 #[cfg(target_os = "none")]
 mod arm;
+pub mod engine;
 #[cfg(not(target_os = "none"))]
 pub mod fake;
 pub mod granule;

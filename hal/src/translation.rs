@@ -3,6 +3,8 @@
 use redoubt_abi::Pa;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::engine::Key;
+
 /// A realm's stage 2 translation.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
 #[repr(C)]
@@ -17,4 +19,12 @@ pub struct Translation {
     pub lpa2: u16,
     /// The tag of its TLB entries.
     pub vmid: u16,
+}
+
+impl Translation {
+    /// The key of the realm's memory.
+    #[inline]
+    pub const fn key(&self) -> Key {
+        Key::of_realm(self.vmid)
+    }
 }

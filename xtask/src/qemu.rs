@@ -43,6 +43,7 @@ const OPTIONS: &[&str] = &[
     "--enable-tcg",
     "--enable-tpm",
     "--enable-fdt=system",
+    "--enable-gcrypt",
     "--disable-debug-info",
     "--disable-docs",
     "--disable-download",

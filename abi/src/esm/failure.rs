@@ -55,6 +55,7 @@ failures! {
     AlreadyOpen = 0x2f, "the realm has opened its image already";
     NoEntropy = 0x30, "the CPU has no entropy for a session with the TPM";
     Traced = 0x31, "the machine is traced";
+    MemoryInClear = 0x32, "the image requires encrypted memory: boot the machine with --encrypt-memory";
 }
 
 impl Failure {

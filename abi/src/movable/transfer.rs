@@ -85,8 +85,8 @@ pub struct Shape {
     pub num_bps: u8,
     pub num_wps: u8,
     pub pmu_num_ctrs: u8,
-    /// Zero.
-    pub reserved: u8,
+    /// 1 if its memory is encrypted, and so must be on its destination. Else 0.
+    pub encrypted_memory: u8,
 }
 
 /// The start of a stream, in the clear.

@@ -35,8 +35,9 @@ use self::slots::Slots;
 use super::exception::vectors;
 use super::mmu;
 use super::start::cpu_index;
+use crate::engine::Engine;
 use crate::granule::LOCKED_FOR_EVER;
-use crate::layout::{GRANULE, RAM_BASE, Ram};
+use crate::layout::{ENGINE, GRANULE, RAM_BASE, Ram};
 use crate::vcpu::Capabilities;
 
 vectors!(2, own = host_copy::recover_or_panic);
@@ -71,6 +72,7 @@ pub struct Cpu {
     index: usize,
     granule_table: &'static [AtomicU8],
     capabilities: Capabilities,
+    engine: Option<Engine>,
     slots: Slots,
     window: Window,
     /// The REC whose entries this CPU's TLB may hold.
@@ -90,6 +92,7 @@ impl Cpu {
         if index == 0 {
             mmu::map_image(0);
             mmu::map(table.clone(), 0, mmu::DATA);
+            mmu::map(ENGINE, 0, mmu::DEVICE);
         }
         let (slots, window) = (Slots::of_cpu(index), Window::of_cpu(index));
         // SAFETY: the tables map this image where it runs.
@@ -118,7 +121,15 @@ impl Cpu {
         };
         translation::check_features();
         let capabilities = capabilities();
-        Self { index, granule_table, capabilities, slots, window, last_rec: Cell::default() }
+        let engine = (El3.has_engine().results != 0).then_some(Engine(()));
+        let last_rec = Cell::default();
+        Self { index, granule_table, capabilities, engine, slots, window, last_rec }
+    }
+
+    /// The machine's memory-encryption engine, if it has one.
+    #[inline]
+    pub fn engine(&self) -> Option<Engine> {
+        self.engine
     }
 
     /// What this CPU has.

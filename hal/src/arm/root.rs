@@ -1,6 +1,7 @@
 //! The machine as the Root world sees it: the first stage, and then EL3.
 
 mod boot_ram;
+mod engine;
 pub mod gic;
 mod gpt;
 pub mod power;
@@ -19,6 +20,7 @@ use core::panic::PanicInfo;
 use core::ptr::{self, NonNull};
 
 pub use self::boot_ram::BootRam;
+pub use self::engine::find_engine;
 pub use self::gpt::Gpt;
 pub use self::records::{Records, Slot};
 pub use self::root_of_trust::{RootOfTrust, is_debugged};
@@ -47,6 +49,7 @@ pub fn init_cpu() {
         mmu::map(layout::HANDOVER, 0, DATA | NSE);
         mmu::map(layout::GPT, 0, DATA | NSE);
         mmu::map(layout::TPM, 0, DEVICE | NSE);
+        mmu::map(layout::ENGINE, 0, DEVICE | NSE);
         mmu::map(layout::ROOT_OF_TRUST, 0, DEVICE | NSE);
         for device in
             [layout::GIC_DISTRIBUTOR, layout::GIC_REDISTRIBUTORS, layout::UART, layout::POWER_GPIO]

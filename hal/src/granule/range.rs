@@ -9,6 +9,7 @@ use zerocopy::IntoBytes;
 
 use super::{GranuleError, Lock, acquire};
 use crate::Cpu;
+use crate::engine::Key;
 use crate::layout::GRANULE;
 
 /// Up to [`MAX_RANGE`] locked granules, one after another and all in one state.
@@ -62,7 +63,32 @@ impl<'a> RangeLock<'a> {
     /// Fills the granules with zeros. They must be in the Realm physical address space.
     #[inline(always)]
     pub fn wipe(&mut self) {
-        self.cpu.wipe_range(self);
+        self.wipe_for(Key::MONITOR);
+    }
+
+    /// The same, and on a machine with an engine they have `key` from now on.
+    #[inline(always)]
+    pub fn wipe_for(&mut self, key: Key) {
+        match self.cpu.engine() {
+            Some(engine) => engine.clear(self.base, self.count(), key),
+            None => self.cpu.wipe_range(self),
+        }
+    }
+
+    /// On a machine with an engine, the granules have `key` from now on. They keep their content.
+    #[inline]
+    pub fn select_key(&mut self, key: Key) {
+        if let Some(engine) = self.cpu.engine() {
+            engine.select(self.base, self.count(), key);
+        }
+    }
+
+    /// Takes a realm's key from the granules, which lose their content if they had one.
+    #[inline]
+    pub fn drop_key(&mut self) {
+        if let Some(engine) = self.cpu.engine() {
+            engine.clear(self.base, self.count(), Key::MONITOR);
+        }
     }
 
     /// Hands over the lock of the first granule.

@@ -11,6 +11,9 @@
 //! a delegated granule, and every way out of that state overwrites all of it. So a granule is wiped
 //! once each time that it changes hands. A PAL's granules skip that state: see `protected`.
 //!
+//! On a machine that encrypts memory, a `Data` granule has its realm's key, and any other the
+//! monitor's.
+//!
 //! # Lock order
 //!
 //! `Delegated` < `Rec` < `RecAux` < `Rd` < `Pal` < `Rtt` < `Data`. Tables are locked from the root
@@ -29,6 +32,7 @@ use redoubt_abi::call::Refusal;
 use redoubt_abi::rmi::ERROR_INPUT;
 use redoubt_abi::{GRANULE_SIZE, Pa};
 use redoubt_hal::Cpu;
+use redoubt_hal::engine::Key;
 use redoubt_hal::granule::{Bytes, GranuleError, Lock, Mapped, Storable};
 use redoubt_hal::vcpu::{Vcpu, Vectors};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
@@ -205,8 +209,10 @@ impl Filled<'_> {
         &mut self.0
     }
 
-    /// To `Data`.
-    pub fn become_data(self) {
+    /// To `Data` of the realm that has `key`.
+    #[inline(always)]
+    pub fn become_data(self, key: Key) {
+        self.0.lock().select_key(key);
         self.0.lock().set_state(State::Data as u8);
     }
 }
@@ -237,7 +243,19 @@ impl<'a, T: Content> Guard<'a, T> {
 
     /// Back to `Delegated`. No record may name it any more, and no TLB map it.
     pub fn release(self) {
-        self.0.lock().set_state(State::Delegated as u8);
+        match T::STATE {
+            State::Data => self.0.drop_key().set_state(State::Delegated as u8),
+            _ => self.0.lock().set_state(State::Delegated as u8),
+        }
+    }
+}
+
+impl<'a> Guard<'a, Data> {
+    /// Locks a page that a locked table names, for the monitor to use. `None` if it has been
+    /// changed in DRAM, which must be the end of its realm.
+    #[inline(always)]
+    pub fn follow_intact(cpu: &'a Cpu, pa: Pa) -> Option<Self> {
+        Some(Self::follow(cpu, pa)).filter(|page| page.0.is_intact())
     }
 }
 

@@ -105,8 +105,11 @@ fn end(rmm: &Rmm, pal: &Taken, ending: Ending) {
     let translation = pal.layout.stage2().0;
     // The next realm with this VMID must find nothing of this one.
     rmm.cpu.invalidate_realm(&translation);
-    rmm.vmids.free(translation.vmid);
     pal.layout.give_back(rmm.cpu);
+    if let Some(engine) = rmm.cpu.engine() {
+        engine.forget(translation.key());
+    }
+    rmm.vmids.free(translation.vmid);
     rmm.pals.sepcrs.close(rmm.cpu, pal.sepcr, ending);
 }
 

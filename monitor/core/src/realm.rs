@@ -3,7 +3,7 @@
 use redoubt_abi::Pa;
 use redoubt_abi::call::Refusal;
 use redoubt_abi::measurement::{HashAlgorithm, Measurement, REM_COUNT};
-use redoubt_abi::rmi::ERROR_REALM;
+use redoubt_abi::rmi::{ERROR_REALM, ERROR_REALM_CORRUPTED};
 use redoubt_hal::Cpu;
 use redoubt_hal::vcpu::Options;
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
@@ -29,6 +29,8 @@ pub enum RealmState {
     Gone,
     /// It has turned itself off.
     SystemOff,
+    /// A page of its memory has been changed in DRAM.
+    Corrupted,
 }
 
 #[derive(TryFromBytes, IntoBytes, Immutable, KnownLayout)]
@@ -73,6 +75,21 @@ impl Realm {
         let moves =
             matches!(self.state, RealmState::Arriving | RealmState::Paused | RealmState::Gone);
         ERROR_REALM.when("realm_moving", moves)
+    }
+
+    /// Ends it, as a page of its memory has been changed in DRAM. Returns what to tell the host.
+    #[cold]
+    pub fn end_as_corrupted(&mut self) -> Refusal {
+        // In any other state it cannot run, or will find the page itself.
+        if matches!(self.state, RealmState::Active | RealmState::Paused) {
+            self.state = RealmState::Corrupted;
+        }
+        ERROR_REALM_CORRUPTED.because("corrupted")
+    }
+
+    /// The failure condition of a command that would let it run, here or elsewhere.
+    pub fn require_intact(&self) -> Result<(), Refusal> {
+        ERROR_REALM_CORRUPTED.when("corrupted", self.state == RealmState::Corrupted)
     }
 
     /// The failure condition of every command that changes the RIM.

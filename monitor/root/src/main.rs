@@ -38,6 +38,7 @@ use self::rmm::Rmm;
 struct Machine {
     ram: Ram,
     gpt: Gpt,
+    has_engine: bool,
     cpus: Cpus,
     identity: Identity,
     counters: Counters,
@@ -70,10 +71,12 @@ fn boot() -> Machine {
     handover.secret.zeroize();
     let is_debugged = handover.flags.contains(BootFlags::ROOT_OF_TRUST) && root::is_debugged();
     handover.flags.set(BootFlags::DEBUGGED, is_debugged);
+    let engine = root::find_engine();
+    handover.flags.set(BootFlags::ENCRYPTED_MEMORY, engine.is_some());
     trace::start(&mut handover);
     let storage_access = tpm::prepare(&secret, &handover);
 
-    let mut boot_ram = BootRam::map();
+    let mut boot_ram = BootRam::map(engine);
     let event_log = &handover.event_log[..handover.event_log_size as usize];
     let (ram, cpus) = device_tree::prepare(boot_ram.device_tree(), event_log);
     let gpt = Gpt::build(ram, &mut boot_ram);
@@ -87,6 +90,7 @@ fn boot() -> Machine {
     Machine {
         ram,
         gpt,
+        has_engine: engine.is_some(),
         cpus: Cpus::new(cpus, ram, payload),
         identity: Identity::new(secret, &handover),
         counters: Counters::new(handover.flags),

@@ -114,6 +114,10 @@ impl el3::Handler for Services {
         Ok(self.0.counters.write_slot(index, content)?)
     }
 
+    fn has_engine(&mut self) -> Outcome<u64, Answer> {
+        Ok(self.0.has_engine.into())
+    }
+
     fn log(&mut self, byte: u64) -> Outcome<(), Answer> {
         root::uart::write(byte as u8);
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! The tests themselves are in `host/bare/src/suite`. Each gets a machine of its own.
 
+mod encrypted;
 #[path = "../shared/kept.rs"]
 mod kept;
 mod root_of_trust;
@@ -82,12 +83,19 @@ fn pass(name: &str, change: impl FnOnce(&mut Hardware)) -> String {
 /// Runs the test at this `path` of the catalog, on the machine that its module needs.
 fn run(path: &str, cpus: u32) {
     let name = path.trim_start_matches("abi::");
-    let needs_tpm = ["tpm_bus::", "esm::", "transfer", "pal_sealing::"]
-        .iter()
-        .any(|start| name.starts_with(start));
-    let printed =
-        if needs_tpm { tpm::pass(name, cpus) } else { pass(name, |hardware| hardware.cpus = cpus) };
-    print!("{printed}");
+    match name.starts_with("engine::") {
+        true => print!("{}", encrypted::attack(name, cpus)),
+        false => print!("{}", pass_on_its_machine(name, cpus, |_| {})),
+    }
+}
+
+fn pass_on_its_machine(name: &str, cpus: u32, change: impl FnOnce(&mut Hardware)) -> String {
+    let needs_tpm = ["tpm_bus::", "esm::", "transfer", "pal_sealing::"].iter().any(|start| name.starts_with(start));
+    let change = |hardware: &mut Hardware| {
+        hardware.cpus = cpus;
+        change(hardware);
+    };
+    if needs_tpm { tpm::pass(name, change) } else { pass(name, change) }
 }
 
 macro_rules! tests {
@@ -100,14 +108,18 @@ macro_rules! tests {
 }
 
 macro_rules! catalog {
-    ($($module:ident $quick:tt slow $slow:tt)*) => {$(
-        mod $module {
-            tests! $quick
+    ($($module:ident { $($name:ident: $cpus:literal,)* } slow $slow:tt)*) => {
+        /// Their names, and their CPUs.
+        const QUICK_TESTS: &[(&str, u32)] =
+            &[$($((concat!(stringify!($module), "::", stringify!($name)), $cpus),)*)*];
+
+        $(mod $module {
+            tests! { $($name: $cpus,)* }
             mod slow {
                 tests! $slow
             }
-        }
-    )*};
+        })*
+    };
 }
 
 include!(concat!(env!("OUT_DIR"), "/catalog.rs"));

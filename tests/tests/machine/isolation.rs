@@ -12,7 +12,10 @@ const RECYCLE: &str = "cd /tmp; cat $(yes secret | head -n 64) >some
 
 #[test]
 fn root_on_the_host_finds_a_secret_in_an_ordinary_vm_but_not_in_a_realm() {
-    let sandbox = Sandbox::new();
+    search_for_secrets(&Sandbox::new());
+}
+
+pub fn search_for_secrets(sandbox: &Sandbox) {
     let show = "xxd -p -c 32 /tmp/secret";
     let plant = |name: &str, options: &str| {
         let line = format!("start {name} {options} --machine shared --host-memory 1G");

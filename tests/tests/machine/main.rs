@@ -10,6 +10,7 @@ mod debugging;
 mod devices;
 mod dumps;
 mod ending;
+mod engine;
 mod grants;
 mod guest_driver;
 mod guests;

@@ -56,16 +56,26 @@ pub fn noise(length: usize) -> Vec<u8> {
 pub struct Sandbox {
     home: Arc<TempDir>,
     images: Option<PathBuf>,
+    /// Whether every `run` and `start` gets `--encrypt-memory`.
+    pub encrypts: bool,
 }
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self { home: Arc::new(TempDir::with_prefix("redoubt, test").unwrap()), images: None }
+        let home = Arc::new(TempDir::with_prefix("redoubt, test").unwrap());
+        Self { home, images: None, encrypts: false }
+    }
+
+    /// One whose machines all have the memory-encryption engine.
+    pub fn encrypting() -> Self {
+        let mut this = Self::new();
+        this.encrypts = true;
+        this
     }
 
     /// The same user, with another build.
     pub fn with_images(&self, folder: &Path) -> Self {
-        Self { home: self.home.clone(), images: Some(folder.to_owned()) }
+        Self { home: self.home.clone(), images: Some(folder.to_owned()), ..*self }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -96,7 +106,11 @@ impl Sandbox {
     pub fn command(&self, line: &str, rest: &[&str]) -> Command {
         let program = env::var_os("REDOUBT_BIN").expect("run the tests with `cargo xtask test`");
         let mut command = Command::new(program);
-        command.args(line.split_whitespace()).args(rest);
+        let mut words: Vec<_> = line.split_whitespace().collect();
+        if self.encrypts && matches!(words[..], ["run" | "start", ..]) {
+            words.insert(1, "--encrypt-memory");
+        }
+        command.args(words).args(rest);
         command.current_dir(self.home.path()).env(HOME_VARIABLE, self.home.path());
         command.envs(self.images.iter().map(|folder| (Images::VARIABLE, folder)));
         command

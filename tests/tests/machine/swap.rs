@@ -18,8 +18,7 @@ struct Host {
 }
 
 impl Host {
-    fn with(options: &str) -> Self {
-        let sandbox = Sandbox::new();
+    fn with(sandbox: Sandbox, options: &str) -> Self {
         sandbox.compile("filler");
         let line = format!("run --machine m --on-host --host-memory 768M --add filler {options}");
         let holder = sandbox.spawn(&line, &["--", "sh", "-c", "echo began; cat"]);
@@ -99,8 +98,12 @@ fn looks_random(page: &[u8; PAGE]) -> bool {
 
 #[test]
 fn swap_holds_a_realm_only_as_ciphertext_and_a_changed_page_ends_it() {
+    page_out_and_tamper(Sandbox::new());
+}
+
+pub fn page_out_and_tamper(sandbox: Sandbox) {
     let (secret, public) = ("a realm's plaintext", "ordinary plaintext");
-    let host = Host::with("--host-cpus 1 --host-swap 256M");
+    let host = Host::with(sandbox, "--host-cpus 1 --host-swap 256M");
     let ordinary = host.start_filling("--normal --memory 128M", 48, public);
     let mut realm = host.start_filling("--movable --memory 128M", 24, secret);
     [&ordinary, &realm].iter().for_each(|guest| guest.wait_for("filled"));
@@ -147,7 +150,7 @@ mod slow {
 
     #[test]
     fn a_realm_that_is_in_swap_is_dumped_suspended_and_resumed() {
-        let host = Host::with("--host-cpus 1 --host-swap 256M");
+        let host = Host::with(Sandbox::new(), "--host-cpus 1 --host-swap 256M");
         let redoubt = |line| host.sandbox.redoubt(line, &["--machine", "m"]).success();
         let script = |script| host.sandbox.script("exec db --machine m", script);
         redoubt("start db --movable --memory 128M");
@@ -167,7 +170,7 @@ mod slow {
 
     #[test]
     fn realms_of_one_and_a_half_times_the_hosts_memory_fill_it_and_read_it_back() {
-        let host = Host::with("--host-cpus 2 --host-swap 640M");
+        let host = Host::with(Sandbox::new(), "--host-cpus 2 --host-swap 640M");
         // The guests' kernels need the rest.
         let mut realms = [("--cpus 1", "first"), ("--cpus 2", "second")].map(|(cpus, marker)| {
             host.start_filling(&format!("--movable --memory 576M {cpus}"), 480, marker)

@@ -24,17 +24,28 @@ impl Shell {
     /// Opens a shell called `name` on the lab's machine, where the `options` of `run` say, with
     /// the programs of a set of `workloads`.
     pub fn open(lab: &Lab, name: &str, workloads: &str, options: &[OsString]) -> Result<Self> {
-        let mut programs = lab.image("workloads").join(workloads).into_os_string();
-        // With a bare `/` the folder would go inside the root, and not merge with it.
-        programs.push(":/.");
-        Self::open_with(lab, name, &[&["--add".into(), programs], options].concat())
+        Self::open_with(lab, name, &[&add(lab, workloads), options].concat())
     }
 
-    /// The same, with only what the `options` add.
+    /// The same, on a throwaway machine of its own.
+    pub fn open_alone(
+        lab: &Lab,
+        name: &str,
+        workloads: &str,
+        options: &[OsString],
+    ) -> Result<Self> {
+        Self::run_on(lab, name, &[&add(lab, workloads), options].concat())
+    }
+
+    /// As [`Self::open`], with only what the `options` add.
     pub fn open_with(lab: &Lab, name: &str, options: &[OsString]) -> Result<Self> {
+        let machine = ["--machine".into(), lab.scratch("machine").into()];
+        Self::run_on(lab, name, &[&machine, options].concat())
+    }
+
+    fn run_on(lab: &Lab, name: &str, options: &[OsString]) -> Result<Self> {
         let mut run = lab.run_for(lab.rounds + 1);
-        run.arg("--machine").arg(lab.scratch("machine")).args(options);
-        Self::start(run.args(["--", "sh"]), lab.scratch(name).with_extension("log"))
+        Self::start(run.args(options).args(["--", "sh"]), lab.scratch(name).with_extension("log"))
     }
 
     fn start(command: &mut Command, errors: PathBuf) -> Result<Self> {
@@ -63,6 +74,14 @@ impl Shell {
         self.process.wait()?;
         bail!("the shell ended during `{script}`:\n{printed}{}", fs::read_to_string(&self.errors)?)
     }
+}
+
+/// The option that adds the programs of a set of `workloads`.
+fn add(lab: &Lab, workloads: &str) -> [OsString; 2] {
+    let mut programs = lab.image("workloads").join(workloads).into_os_string();
+    // With a bare `/` the folder would go inside the root, and not merge with it.
+    programs.push(":/.");
+    ["--add".into(), programs]
 }
 
 impl Drop for Shell {

@@ -14,7 +14,13 @@ pub(crate) const WRAPPED_SEED_SIZE: u64 = (size_of::<Seed>() + size_of::<Tag>())
 
 impl Image {
     /// Encrypts `body` into `plan` under a new seed, and signs the result. It has no lockbox yet.
-    pub fn seal(
+    pub fn seal(plan: SealedPlan, body: &[u8], manifest: Manifest, owner: &Owner) -> Result<Self> {
+        Self::seal_requiring(0, plan, body, manifest, owner)
+    }
+
+    /// The same, for machines that have what these bits of [`Header::requires`] stand for.
+    pub fn seal_requiring(
+        requires: u32,
         mut plan: SealedPlan,
         body: &[u8],
         manifest: Manifest,
@@ -23,6 +29,7 @@ impl Image {
         let manifest_text = serde_json::to_vec(&manifest)?;
         ensure!(manifest_text.len() as u64 <= MANIFEST_LIMIT, "there are too many secrets");
         let (seed, mut header) = (random()?, Header::new(owner.public_key(), *random()?));
+        header.requires = requires.into();
 
         let room = plan.content_mut(Role::Body).get_mut(..body.len());
         room.context("the plan has no room for the body")?.copy_from_slice(body);

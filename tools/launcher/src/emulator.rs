@@ -16,7 +16,7 @@ use redoubt_abi::boot::REFUSAL_PREFIX;
 use redoubt_protocol::host::PORT_NAME;
 
 use crate::{
-    Anchor, Debugger, Hardware, Identity, Images, Probes, Size, backtrace,
+    Anchor, Debugger, Dram, Hardware, Identity, Images, Probes, Size, backtrace,
     gdb::Stub,
     input,
     log::Log,
@@ -50,6 +50,7 @@ pub struct Emulator {
     swtpm: Option<Tethered>,
     identity: Option<Identity>,
     anchor: Option<Anchor>,
+    dram: Dram,
     uart: UnixStream,
     qemu_log: Log,
     monitor_log: Log,
@@ -150,6 +151,7 @@ impl Emulator {
             swtpm,
             identity: hardware.identity.clone(),
             anchor,
+            dram: hardware.dram.clone(),
             uart,
             qemu_log: attached.log("emulator", QEMU_SIGNALLED),
             monitor_log: attached.log("monitor", MONITOR_PANIC),
@@ -231,6 +233,7 @@ impl Emulator {
             let advice = self.identity.as_ref().map(|identity| identity.advice(line));
             bail!("{line}{}", advice.map_or(String::new(), |advice| format!("\n{advice}")));
         }
+        self.dram.check_ending(status, &self.qemu_log.text())?;
         if let Some(report) = self.monitor_panic() {
             bail!("{report}");
         }

@@ -4,7 +4,7 @@ use std::{ops::RangeInclusive, path::PathBuf};
 
 use anyhow::{Result, ensure};
 
-use crate::{Identity, Images, Size};
+use crate::{Dram, Identity, Images, Size};
 
 /// What to emulate, and with what.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -25,6 +25,10 @@ pub struct Hardware {
     // An older supervisor's messages lack it, so it travels beside them.
     #[serde(skip)]
     pub swap: Size,
+    /// What protects the RAM, and what shows it.
+    // It travels as `swap` does.
+    #[serde(skip)]
+    pub dram: Dram,
     /// Whether time advances by one nanosecond for each instruction.
     pub icount: bool,
 }
@@ -50,6 +54,7 @@ impl Hardware {
             cpus: 1,
             memory: Self::DEFAULT_MEMORY,
             swap: Size::default(),
+            dram: Dram::default(),
             icount: false,
         }
     }

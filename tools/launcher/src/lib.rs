@@ -40,6 +40,7 @@ mod boot;
 mod channel;
 pub mod cpio;
 mod disk;
+mod dram;
 mod dump;
 mod emulator;
 mod folder;
@@ -87,6 +88,7 @@ pub use self::{
     additions::Addition,
     agent::{Agent, Outcome, Unattested, Visit},
     audit::Audit,
+    dram::{Dram, DramFile},
     emulator::Emulator,
     folder::{Claim, MachineFolder},
     forward::Forward,

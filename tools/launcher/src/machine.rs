@@ -74,8 +74,8 @@ impl Machine {
         let shared = Needs { cpus: needs.cpus.max(SHARED_CPUS), ..needs };
         let hardware = options.hardware_of(Some(folder), shared, images)?;
         let (images, probes) = (images.clone(), options.probes.for_machine(folder));
-        let swap = hardware.swap;
-        let boot = Boot { folder: folder.path().to_owned(), hardware, images, probes, swap };
+        let (swap, dram) = (hardware.swap, hardware.dram.clone());
+        let boot = Boot { folder: folder.path().to_owned(), hardware, images, probes, swap, dram };
         let started = Instant::now();
         loop {
             let (membership, answer) = match folder.connect()? {
@@ -121,7 +121,9 @@ impl Machine {
 
     fn member(folder: &MachineFolder, membership: UnixStream, welcome: Welcome) -> Self {
         let Welcome { boot, hardware, anchor } = welcome;
-        let hardware = Hardware { swap: ask_or_default(folder, &Request::Swap), ..hardware };
+        let (swap, dram) =
+            (ask_or_default(folder, &Request::Swap), ask_or_default(folder, &Request::Dram));
+        let hardware = Hardware { swap, dram, ..hardware };
         let membership = Mutex::new(membership);
         let access = Access::Shared { folder: folder.clone(), boot, membership };
         Self(Arc::new(Inner { hardware, anchor, attached: attached_to(folder), access }))

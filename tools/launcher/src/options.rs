@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Result, bail, ensure};
 use redoubt_identity::Vendor;
 
-use crate::{Hardware, Identity, Images, MachineFolder, Probes, Size, trust};
+use crate::{Dram, Hardware, Identity, Images, MachineFolder, Probes, Size, trust};
 
 /// What the host's kernel, its programs and the monitor take.
 const HOST_OVERHEAD: Size = Size::from_mib(256);
@@ -30,6 +30,8 @@ pub struct MachineOptions {
     pub memory: Option<Size>,
     /// The size of the KVM host's swap, to which it pages movable realms out. The default is none.
     pub swap: Option<Size>,
+    /// What must protect the RAM, and what must show it.
+    pub dram: Dram,
     /// Whether time must advance by one nanosecond for each instruction.
     pub icount: bool,
     /// How to watch the machine, if this boots it.
@@ -105,8 +107,14 @@ impl MachineOptions {
                 .memory
                 .map_or(Hardware::DEFAULT_MEMORY.max(needs.machine_memory()), whole_mebibytes),
             swap: self.swap.map(whole_mebibytes).unwrap_or_default(),
+            dram: self.dram.clone(),
             icount: self.icount,
         };
+        // Another firmware would hand granules back to the host without telling the engine.
+        ensure!(
+            !self.dram.encrypted || self.firmware.is_none(),
+            "--encrypt-memory needs Redoubt's own firmware, so it cannot go with --firmware"
+        );
         ensure!(
             !is_traced || hardware.identity.is_some(),
             "--trace needs Redoubt's own firmware, and a QEMU with its root of trust"
@@ -145,6 +153,7 @@ impl MachineOptions {
         agree("memory", self.memory.map(whole_mebibytes), up.memory)?;
         agree("swap", self.swap.map(whole_mebibytes), up.swap)?;
         ensure!(up.icount || !self.icount, "the machine is already up, and without --icount");
+        self.dram.check_against(&up.dram)?;
         needs.check(up)
     }
 }

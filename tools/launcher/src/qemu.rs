@@ -58,6 +58,7 @@ impl Invocation {
             }
             None => this.flash(&input::read("firmware", &hardware.firmware, FLASH_SIZE)?)?,
         }
+        hardware.dram.attach(&mut this, hardware.memory)?;
         Ok(this)
     }
 

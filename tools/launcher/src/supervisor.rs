@@ -101,10 +101,10 @@ struct Listed {
 impl Supervisor {
     /// Returns `None` if another process runs the machine.
     fn boot(
-        Boot { folder, hardware, images, probes, swap }: Boot,
+        Boot { folder, hardware, images, probes, swap, dram }: Boot,
         report_done: mpsc::Sender<UnixStream>,
     ) -> Result<Option<(Arc<Self>, UnixListener)>> {
-        let hardware = Hardware { swap, ..hardware };
+        let hardware = Hardware { swap, dram, ..hardware };
         let folder = MachineFolder::create(&folder)?;
         let Some(claim) = folder.claim()? else { return Ok(None) };
         let listener = claim.listen()?;
@@ -159,6 +159,7 @@ impl Supervisor {
                 reply(&client, Ok(belongings))?;
             }
             Ok(Request::Swap) => reply(&client, Ok(self.hardware.swap))?,
+            Ok(Request::Dram) => reply(&client, Ok(&self.hardware.dram))?,
             Err(error) => reply::<()>(&client, Err(error.into()))?,
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::{io, os::unix::net::UnixStream, path::PathBuf};
 use redoubt_protocol::message::{receive, send, send_first};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Anchor, GuestRecord, Hardware, Images, Probes, Size, moving::Belongings};
+use crate::{Anchor, Dram, GuestRecord, Hardware, Images, Probes, Size, moving::Belongings};
 
 /// Tells one boot of a machine from the next, in which the same guest numbers are used again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,7 @@ pub struct Boot {
     pub images: Images,
     pub probes: Probes,
     pub swap: Size,
+    pub dram: Dram,
 }
 
 /// The first message on each connection to the supervisor's socket.
@@ -43,6 +44,8 @@ pub enum Request {
     Belongings(String),
     /// The answer is the [`Size`] of the host's swap. An older supervisor refuses this.
     Swap,
+    /// The answer is the machine's [`Dram`]. An older supervisor refuses this.
+    Dram,
 }
 
 #[derive(Serialize, Deserialize)]

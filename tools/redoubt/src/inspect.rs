@@ -71,6 +71,7 @@ fn as_json(image: &Image) -> Value {
         "append": manifest.append,
         "movable": plan.is_movable(),
         "promote": plan.promotes(),
+        "requires_encrypted_memory": image.header().requires_encrypted_memory(),
         "agent": manifest.agent,
         "command": manifest.command,
         "secrets": manifest.secrets,
@@ -96,6 +97,7 @@ fn as_text(image: &Image) -> String {
         machines
             .extend(values.iter().flatten().map(|value| format!("  PCR 6 {}", hex::encode(value))));
     }
+    let requires = image.header().requires_encrypted_memory();
     let rows = [
         ("format", vec![VERSION.to_string()]),
         ("id", vec![hex::encode(image.id())]),
@@ -111,6 +113,7 @@ fn as_text(image: &Image) -> String {
         ("append", vec![manifest.append.clone()]),
         ("movable", vec![yes_or_no(plan.is_movable())]),
         ("promote", vec![yes_or_no(plan.promotes())]),
+        ("requires", Vec::from_iter(requires.then(|| "encrypted memory".to_owned()))),
         ("agent", vec![yes_or_no(manifest.agent)]),
         ("command", vec![yes_or_no(manifest.command)]),
         ("secrets", manifest.secrets.clone()),

@@ -114,7 +114,8 @@ pub fn resume(scope: &Scope, args: &Resume, keeper: Keeper) -> Result<u8> {
         progress::show("checking the file");
         let stored = StoredRealm::open(&args.file, &MachineFolder::create(&path)?)?;
         let name = args.name.clone().unwrap_or_else(|| stored.name().to_owned());
-        let hardware = args.hardware.options(&args.identity);
+        let mut hardware = args.hardware.options(&args.identity);
+        hardware.dram.encrypted |= stored.needs_encrypted_memory();
         let machine =
             run::get_machine(scope, Some(&path), &hardware, stored.needs(), &Images::get()?)?;
 
@@ -135,6 +136,7 @@ pub fn migrate(scope: &Scope, args: &Migrate, keeper: Keeper) -> Result<u8> {
         departure.check_destination(&args.to, &owner)?;
         let mut hardware = args.hardware.options(&args.identity);
         hardware.vendor.get_or_insert(departure.vendor()?.to_owned());
+        hardware.dram.encrypted |= departure.needs_encrypted_memory();
         let to =
             run::get_machine(scope, Some(&args.to), &hardware, departure.needs(), &Images::get()?)?;
 

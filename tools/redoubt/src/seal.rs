@@ -37,6 +37,9 @@ pub struct Seal {
     /// Encrypt the kernel, the initramfs and the added files too
     #[arg(long)]
     encrypt_kernel: bool,
+    /// Let it open only on a machine that was booted with --encrypt-memory
+    #[arg(long)]
+    encrypt_memory: bool,
     /// Start as an ordinary VM, which asks early in its boot to become a realm
     #[arg(long)]
     promote: bool,
@@ -56,6 +59,7 @@ pub fn seal(args: &Seal) -> Result<u8> {
         command: args.command.clone(),
         encrypt_kernel: args.encrypt_kernel,
         promote: args.promote,
+        require_encrypted_memory: args.encrypt_memory,
         passphrase_file: args.save_passphrase.clone(),
     };
     paths::check(&guest, &options, &args.identity.key_path()?, &args.out)?;

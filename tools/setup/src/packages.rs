@@ -27,6 +27,7 @@ pub const RUN: &[Package] = &[Package("swtpm", Program("swtpm"))];
 /// What `redoubt` and QEMU load. The packages for compiling them bring these along.
 pub const LIBRARIES: &[Package] = &[
     Package("libfdt1", Library("libfdt.so.1")),
+    Package("libgcrypt20", Library("libgcrypt.so.20")),
     Package("libglib2.0-0", Library("libglib-2.0.so.0")),
     Package("libsqlite3-0", Library("libsqlite3.so.0")),
     Package("libssl3", Library("libssl.so.3")),
@@ -67,6 +68,7 @@ pub const BUILD: &[Package] = &[
     Package("git", Program("git")),
     Package("libc6-dev-arm64-cross", Installed),
     Package("libfdt-dev", Installed),
+    Package("libgcrypt20-dev", Headers("libgcrypt")),
     Package("libglib2.0-dev", Headers("glib-2.0")),
     Package("make", Program("make")),
     Package("ninja-build", Program("ninja")),

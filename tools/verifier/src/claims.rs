@@ -174,6 +174,11 @@ impl PlatformClaims {
         self.boot_flags().contains(BootFlags::DEBUGGED)
     }
 
+    /// Whether the machine's DRAM holds realms only encrypted, and any change of it is caught.
+    pub fn has_encrypted_memory(&self) -> bool {
+        self.boot_flags().contains(BootFlags::ENCRYPTED_MEMORY)
+    }
+
     /// None is set in another design's token, whose configuration means something else.
     pub(crate) fn boot_flags(&self) -> BootFlags {
         let config = self.config[..].try_into().ok();

@@ -1,5 +1,6 @@
 //! Copies to and from the host's memory. Another CPU can delegate that at any moment, so a fault in
-//! the copy is an error code. Any other exception in the RMM is fatal.
+//! the copy is an error code. So is one in finding out whether a realm's page is intact. Any other
+//! exception in the RMM is fatal.
 
 use core::arch::{global_asm, naked_asm};
 

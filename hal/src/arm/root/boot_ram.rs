@@ -8,6 +8,7 @@ use redoubt_abi::Pa;
 
 use crate::arm::bytes;
 use crate::arm::mmu::{self, DATA, NS, NSE};
+use crate::engine::{Engine, Key};
 use crate::layout::{DEVICE_TREE, GRANULE, IMAGE_PART, MAX_RAM, RAM_BASE, RMM_CODE, RMM_STAGED};
 
 const GIB: u64 = 1 << 30;
@@ -16,7 +17,7 @@ const NORMAL_VIEW: u64 = 2 * MAX_RAM;
 const REALM_VIEW: u64 = 4 * MAX_RAM;
 
 /// RAM, mapped for the first CPU's boot.
-pub struct BootRam(());
+pub struct BootRam(Option<Engine>);
 
 impl BootRam {
     /// Maps RAM.
@@ -24,12 +25,12 @@ impl BootRam {
     /// # Panics
     ///
     /// If it has been mapped before.
-    pub fn map() -> Self {
+    pub fn map(engine: Option<Engine>) -> Self {
         static ONCE: spin::Mutex<()> = spin::Mutex::new(());
         core::mem::forget(ONCE.try_lock().expect("RAM is mapped once"));
         mmu::map(RAM_BASE..RAM_BASE + GIB, NORMAL_VIEW, DATA | NS);
         mmu::map(RAM_BASE..RAM_BASE + MAX_RAM, REALM_VIEW, DATA | NSE | NS);
-        Self(())
+        Self(engine)
     }
 
     /// The memory that holds the device tree.
@@ -49,6 +50,11 @@ impl BootRam {
 
     /// Wipes a granule of RAM that the Realm world had.
     pub(super) fn wipe(&mut self, granule: Pa) {
+        if let Some(engine) = self.0 {
+            // A write would stay in its cache, and reach the DRAM when the granule is the host's.
+            engine.clear(granule, 1, Key::MONITOR);
+            return engine.release(granule, 1);
+        }
         // SAFETY: it is mapped, and `device_tree` is not borrowed.
         unsafe { bytes::wipe(REALM_VIEW + granule.0, GRANULE) }
     }

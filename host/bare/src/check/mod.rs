@@ -3,6 +3,7 @@
 mod command;
 pub mod conditions;
 pub mod disk;
+pub mod dram;
 pub mod feature;
 pub mod flavour;
 pub mod movable;

@@ -9,6 +9,7 @@ mod debug;
 mod disks;
 mod dma;
 mod el3;
+mod engine;
 mod esm;
 mod exits;
 mod features;

@@ -27,6 +27,8 @@ use crate::memory::Memory;
 use crate::virtio::Transport;
 
 const NO_MEMORY: &str = "the host has no memory left for the guest";
+const CORRUPTED: &str = "the monitor has ended the realm: a page of its memory failed its \
+    integrity check, so the DRAM has been tampered with";
 
 pub struct Vm {
     fd: VmFd,

@@ -12,7 +12,7 @@ use vmm_sys_util::ioctl::ioctl_with_mut_ref;
 use vmm_sys_util::ioctl_iowr_nr;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::{NO_MEMORY, Vm};
+use super::{CORRUPTED, NO_MEMORY, Vm};
 
 ioctl_iowr_nr!(KVM_ARM_REALM_TRANSFER, KVMIO, 0xe9, Transfer);
 
@@ -253,6 +253,7 @@ fn explain(step: Step, error: io::Error) -> anyhow::Error {
         libc::EBADMSG => "the stream has been changed: the monitor refuses it",
         libc::EINVAL if is_import => "the stream has been changed: it does not fit the realm",
         libc::ENOMEM => NO_MEMORY,
+        libc::EHWPOISON => CORRUPTED,
         _ if is_import => return anyhow!(error).context("cannot import the realm"),
         _ => return anyhow!(error).context("cannot export the realm"),
     })

@@ -7,8 +7,8 @@ use kvm_bindings::*;
 use kvm_ioctls::{VcpuExit, VcpuFd, VmFd};
 use redoubt_layout::BootPlan;
 
-use super::features;
 use super::shortage::Shortage;
+use super::{CORRUPTED, features};
 use crate::bus::Bus;
 use crate::ending::Ending;
 use crate::gate::Gate;
@@ -91,6 +91,7 @@ impl Vcpu {
                     libc::EINTR if is_pausing => gate.pass(),
                     libc::EINTR | libc::EAGAIN => {}
                     libc::ENOMEM => shortage.wait()?,
+                    libc::EHWPOISON => bail!(CORRUPTED),
                     libc::EBADMSG => {
                         bail!("the monitor refuses a page that was changed in the host's swap")
                     }

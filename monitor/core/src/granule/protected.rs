@@ -5,6 +5,7 @@
 
 use redoubt_abi::Pa;
 use redoubt_hal::Cpu;
+use redoubt_hal::engine::Key;
 use redoubt_hal::granule::RangeLock;
 
 use super::{Content, Delegated, Guard, State};
@@ -34,10 +35,11 @@ impl<'a> Protected<'a> {
         Delegated(self.0.take_first().map())
     }
 
-    /// All that are left to `Data`. They keep their first `size` bytes, but start with `head`, and
-    /// the rest is wiped. Returns the SHA-256 of those bytes.
-    pub fn become_data(mut self, head: &[u8], size: usize) -> [u8; 32] {
+    /// All that are left to `Data` with `key`. They keep their first `size` bytes, but start with
+    /// `head`, and the rest is wiped. Returns the SHA-256 of those bytes.
+    pub fn become_data(mut self, head: &[u8], size: usize, key: Key) -> [u8; 32] {
         let digest = self.0.measure(head, size);
+        self.0.select_key(key);
         self.0.unlock_as(State::Data as u8);
         digest
     }

@@ -4,6 +4,7 @@ use redoubt_abi::Pa;
 use redoubt_abi::call::Refusal;
 use redoubt_abi::rmi::ERROR_INPUT;
 use redoubt_hal::Cpu;
+use redoubt_hal::engine::Key;
 use redoubt_hal::granule::RangeLock;
 
 use super::{Conditions, State};
@@ -31,7 +32,7 @@ pub fn delegate(cpu: &Cpu, base: Pa, count: u64) -> Result<u64, Refusal> {
 
 /// `Delegated` to `Undelegated`, wiped, for up to `count` granules of one 2 MiB block. Returns how
 /// many.
-#[inline]
+#[inline(always)]
 pub fn undelegate(cpu: &Cpu, base: Pa, count: u64) -> Result<u64, Refusal> {
     let mut granules = lock(cpu, (base, count), State::Delegated, super::conditions!(gran))?;
     let count = granules.count();
@@ -56,11 +57,11 @@ impl<'a> DelegatedRange<'a> {
         self.0.count()
     }
 
-    /// The first `count` to `Data`, wiped. The others stay as they are.
+    /// The first `count` to `Data` with `key`, wiped. The others stay as they are.
     #[inline(always)]
-    pub fn become_zeros(mut self, count: u64) {
+    pub fn become_zeros(mut self, count: u64, key: Key) {
         self.0.truncate(count);
-        self.0.wipe();
+        self.0.wipe_for(key);
         self.0.unlock_as(State::Data as u8);
     }
 }
@@ -78,7 +79,8 @@ impl<'a> DataRange<'a> {
 
     /// Back to `Delegated`. No table may name them any more, and no TLB map them.
     #[inline]
-    pub fn release(self) {
+    pub fn release(mut self) {
+        self.0.drop_key();
         self.0.unlock_as(State::Delegated as u8);
     }
 }

@@ -3,7 +3,7 @@
 use redoubt_abi::call::{Refusal, Registers};
 use redoubt_abi::movable::AGAIN;
 use redoubt_abi::movable::audit::{Attempt, Report, Statement};
-use redoubt_abi::rmi::{ERROR_REALM, ERROR_REALM_OFF, error_rtt};
+use redoubt_abi::rmi::{ERROR_REALM, ERROR_REALM_CORRUPTED, ERROR_REALM_OFF, error_rtt};
 use redoubt_abi::{Pa, smccc};
 use redoubt_hal::Cpu;
 use zerocopy::FromZeros;
@@ -19,7 +19,9 @@ use crate::rec::Rec;
 #[inline(never)]
 pub fn record(cpu: &Cpu, registers: &Registers, why: Refusal) {
     // These are how an honest host learns of missing tables and of a realm's end.
-    if why.status.0 & 0xff == error_rtt(0).0 || [AGAIN, ERROR_REALM_OFF].contains(&why.status) {
+    if why.status.0 & 0xff == error_rtt(0).0
+        || [AGAIN, ERROR_REALM_OFF, ERROR_REALM_CORRUPTED].contains(&why.status)
+    {
         return;
     }
     let named = Pa(registers[1]);

@@ -23,7 +23,7 @@ use super::stream::{
     RecRecord, Role, Stream, check_dst, require_own_vendor, require_permit, shape_of, transfer_key,
 };
 use super::{DST, random, ticket};
-use crate::granule::{Data, Guard, conditions};
+use crate::granule::{Guard, conditions};
 use crate::realm::{Extended, Realm, RealmState};
 use crate::rec::Rec;
 use crate::rmi::copy_in;
@@ -37,7 +37,7 @@ pub fn begin(cpu: &Cpu, rd: Pa, params: Pa, dst: Pa) -> Result<(), Refusal> {
     let mut this = Extended::lock_consenting(cpu, rd)?;
     ERROR_REALM.when("realm_state", this.realm.state != RealmState::Active)?;
     ERROR_REALM.when("export_open", this.movable.stream.role != Role::Idle)?;
-    let shape = shape_of(&this.realm)?;
+    let shape = shape_of(&this.realm, cpu.engine().is_some().into())?;
     let source = transfer_key(cpu)?;
     let (role, destination) = match purpose {
         Purpose::Suspend => (Role::Leaving, source),
@@ -83,11 +83,12 @@ fn key_of_owner(realm: &Realm, permit: &Signed) -> Result<TransferKey, Refusal> 
     Ok(key.ok_or(ERROR_NOT_APPROVED.because("owner_valid"))?.to_montgomery().0)
 }
 
-/// Locks a realm that is being exported, and has not turned itself off meanwhile.
+/// Locks a realm that is being exported, and has not ended meanwhile.
 fn lock(cpu: &Cpu, rd: Pa) -> Result<Guard<'_, Extended>, Refusal> {
     let this = Extended::lock_consenting(cpu, rd)?;
     ERROR_REALM.when("no_export", this.movable.stream.role == Role::Idle)?;
     ERROR_REALM.when("realm_state", this.realm.state == RealmState::SystemOff)?;
+    this.realm.require_intact()?;
     Ok(this)
 }
 
@@ -139,7 +140,7 @@ pub fn page(cpu: &Cpu, rd: Pa, ipa: Ipa, dst: Pa) -> Result<Tag, Refusal> {
 
     // From here on the realm's writes wait for the table's lock, and then remove the note.
     walk.replace_noted(entry, Note::COPIED);
-    let mut page = Guard::<Data>::follow(cpu, data);
+    let mut page = Guard::follow_intact(cpu, data).ok_or_else(|| this.realm.end_as_corrupted())?;
     this.movable.stream.send(cpu, Label::Page(ipa.0), page.bytes(), dst)
 }
 

@@ -47,7 +47,10 @@ pub fn begin(cpu: &Cpu, rd: Pa, params: Pa) -> Result<(), Refusal> {
     ticket::require_out(cpu, header.ticket)?;
     let mut this = Guard::<Extended>::lock(cpu, rd, conditions!(rd))?;
     this.realm.require_new()?;
-    ERROR_REALM.when("shape", shape_of(&this.realm)? != header.shape)?;
+    // Whoever gave it a secret may have relied on the engine.
+    let encrypted_memory = header.shape.encrypted_memory;
+    ERROR_REALM.when("encrypted_memory", encrypted_memory != 0 && cpu.engine().is_none())?;
+    ERROR_REALM.when("shape", shape_of(&this.realm, encrypted_memory)? != header.shape)?;
     let stage2 = this.realm.stage2;
     let starts = stage2.root_starts().filter(|&start| stage2.is_protected(start));
     let roots: ArrayVec<Walk, MAX_GROUP> =
@@ -85,7 +88,7 @@ pub fn page(cpu: &Cpu, rd: Pa, data: Pa, ipa: Ipa, (src, tag): (Pa, Tag)) -> Res
     this.movable.stream.open(cpu, Label::Page(ipa.0), page.content_mut(), tag)?;
 
     this.movable.stream.advance();
-    page.become_data();
+    page.become_data(walk.stage2().0.key());
     walk.replace_noted(Entry::Assigned(data, Ripas::Destroyed), Note::COPIED);
     Ok(())
 }

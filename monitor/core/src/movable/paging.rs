@@ -12,7 +12,7 @@ use zerocopy::{FromZeros, Immutable, IntoBytes, transmute};
 use zeroize::Zeroizing;
 
 use super::{DST, SRC};
-use crate::granule::{Data, Delegated, Guard, conditions};
+use crate::granule::{Delegated, Guard, conditions};
 use crate::realm::Extended;
 use crate::rtt::{Entry, Level, Note, Walk};
 
@@ -38,6 +38,7 @@ pub fn page_out(cpu: &Cpu, rd: Pa, ipa: Ipa, dst: Pa) -> Result<(Pa, Tag), Refus
     walk.require_level(Level::PAGE)?;
     let (entry, note) = (walk.entry(), walk.note());
     let Entry::Assigned(data, Ripas::Ram) = entry else { return Err(walk.wrong_entry()) };
+    let mut page = Guard::follow_intact(cpu, data).ok_or_else(|| this.realm.end_as_corrupted())?;
     let pager = &mut this.movable.pager;
     ERROR_REALM.when("version_bound", pager.last_version == Note::MAX_VERSION)?;
 
@@ -46,7 +47,6 @@ pub fn page_out(cpu: &Cpu, rd: Pa, ipa: Ipa, dst: Pa) -> Result<(Pa, Tag), Refus
     let (key, version) = (Zeroizing::new(pager.key), pager.last_version);
     drop(this);
     walk.replace_noted(Entry::Unassigned(Ripas::Destroyed), Note { version, ..note });
-    let mut page = Guard::<Data>::follow(cpu, data);
     let tag = cpu.encrypt(&key, &nonce(version), ipa.as_bytes(), page.bytes());
     if let Err(error) = cpu.write_host_tail(dst, page.bytes()) {
         assert!(cpu.decrypt(&key, &nonce(version), ipa.as_bytes(), page.bytes(), &tag));
@@ -70,7 +70,7 @@ pub fn page_in(cpu: &Cpu, rd: Pa, data: Pa, ipa: Ipa, src: Pa, tag: Tag) -> Resu
     let is_authentic = cpu.decrypt(&key, &nonce, ipa.as_bytes(), page.content_mut(), &tag);
     ERROR_NOT_AUTHENTIC.when("tag", !is_authentic)?;
 
-    page.become_data();
+    page.become_data(walk.stage2().0.key());
     walk.replace_noted(Entry::Assigned(data, Ripas::Ram), Note { version: 0, ..note });
     Ok(())
 }

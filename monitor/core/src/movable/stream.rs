@@ -168,7 +168,7 @@ pub fn check_dst(cpu: &Cpu, dst: Pa) -> Result<(), Refusal> {
 }
 
 /// A realm that lacks one of its RECs has no shape: the destination would keep its own there.
-pub fn shape_of(realm: &Realm) -> Result<Shape, Refusal> {
+pub fn shape_of(realm: &Realm, encrypted_memory: u8) -> Result<Shape, Refusal> {
     let (options, translation) = (realm.options, realm.stage2.0);
     ERROR_REALM.when("rec_destroyed", u64::from(realm.live_recs) != realm.created_recs)?;
     Ok(Shape {
@@ -181,7 +181,7 @@ pub fn shape_of(realm: &Realm) -> Result<Shape, Refusal> {
         num_bps: options.breakpoints - 1,
         num_wps: options.watchpoints - 1,
         pmu_num_ctrs: options.pmu_counters,
-        reserved: 0,
+        encrypted_memory,
     })
 }
 

@@ -6,10 +6,11 @@ use redoubt_abi::pal::{ControlBlock, ERROR_CONTROL_BLOCK, ERROR_PAL_FILE, ERROR_
 use redoubt_abi::pal::{Header, IMAGE_BASE};
 use redoubt_abi::ultra::MAX_RANGE;
 use redoubt_hal::Cpu;
+use redoubt_hal::layout::GRANULE;
 use redoubt_hal::vcpu::Vcpu;
 use zerocopy::{FromZeros, IntoBytes};
 
-use super::memory::{GRANULE, Layout};
+use super::memory::Layout;
 use super::sealing::Sealer;
 use super::{Pal, Taken};
 use crate::granule::{Protected, conditions};
@@ -23,9 +24,11 @@ pub fn protect_and_measure(rmm: &Rmm, base: Pa) -> Result<Taken, Refusal> {
     let (mut granules, sepcr) = reserve(rmm, base, &block)?;
 
     let (record, vcpu) = (granules.take(), granules.take());
-    Layout::new(base, &block).make_tables(&mut granules, &block, &header);
+    let layout = Layout::new(base, &block);
+    layout.make_tables(&mut granules, &block, &header);
     // The host may have changed the header since it was checked.
-    let identity = granules.become_data(header.as_bytes(), header.size as usize);
+    let key = layout.stage2().0.key();
+    let identity = granules.become_data(header.as_bytes(), header.size as usize, key);
     rmm.pals.sepcrs.start(rmm.cpu, sepcr, &identity);
 
     let arguments =

@@ -6,16 +6,15 @@
 use redoubt_abi::call::Refusal;
 use redoubt_abi::pal::{ControlBlock, Header, IMAGE_BASE, WINDOW_BASE};
 use redoubt_abi::rmi::{ERROR_INPUT, Ripas};
-use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
+use redoubt_abi::{Ipa, Pa};
 use redoubt_hal::Cpu;
+use redoubt_hal::layout::GRANULE;
 use redoubt_hal::translation::Translation;
 use redoubt_hal::vcpu::Vcpu;
 
 use super::Pal;
 use crate::granule::{self, Data, Guard, Protected};
 use crate::rtt::{Entry, HostMapping, Level, Stage2, Table, Walk};
-
-pub const GRANULE: u64 = GRANULE_SIZE as u64;
 
 const IPA_WIDTH: u16 = 30;
 const IMAGE_PAGE: u64 = IMAGE_BASE.0 / GRANULE;
@@ -85,11 +84,15 @@ impl Layout {
         });
     }
 
-    /// Locks the `page` argument of a PAL's call.
-    pub fn lock_page<'a>(&self, cpu: &'a Cpu, page: Ipa) -> Result<Guard<'a, Data>, Refusal> {
+    /// Locks the `page` argument of a PAL's call. `None` if it has been changed in DRAM.
+    pub fn lock_page<'a>(
+        &self,
+        cpu: &'a Cpu,
+        page: Ipa,
+    ) -> Result<Option<Guard<'a, Data>>, Refusal> {
         self.stage2().check_page(page)?;
         match Walk::new(cpu, self.stage2(), page, Level::PAGE).entry() {
-            Entry::Assigned(data, _) => Ok(Guard::follow(cpu, data)),
+            Entry::Assigned(data, _) => Ok(Guard::follow_intact(cpu, data)),
             _ => Err(ERROR_INPUT.because("ipa_empty")),
         }
     }

@@ -7,19 +7,21 @@ use redoubt_abi::movable::AGAIN;
 use redoubt_abi::pal::{self, Event, SealFlags};
 use redoubt_abi::rmi::{ERROR_INPUT, GicEntry};
 use redoubt_abi::{Ipa, Pa};
+use redoubt_hal::layout::GRANULE;
 use redoubt_hal::vcpu::{Options, RunSetup, Trap, Unit, Vcpu};
 use redoubt_hal::{Cpu, Running};
 use zerocopy::{FromZeros, transmute};
 
-use super::memory::GRANULE;
 use super::sealing::Sealing;
 use super::{Pal, Pals, Taken};
-use crate::granule::{Guard, conditions};
+use crate::granule::{Data, Guard, conditions};
 use crate::rmi::Rmm;
 use crate::run::syndrome::{Syndrome, class};
 
 /// An event, and its code.
 type Exit = (Event, u64);
+
+const CORRUPTED: Exit = (Event::Faulted, pal::CORRUPTED);
 
 /// Runs the PAL until an event. Returns that, its code, and how many ticks the run took.
 #[inline(never)]
@@ -71,6 +73,7 @@ impl<'a> Session<'a> {
                     }
                 }
                 class::SIMD if vcpu.lend(Unit::Simd) => {}
+                _ if syndrome.is_of_corrupted_page() => return CORRUPTED,
                 class => return (Event::Faulted, class),
             }
         }
@@ -78,6 +81,10 @@ impl<'a> Session<'a> {
 
     fn record(&self) -> Guard<'a, Pal> {
         Guard::follow(self.cpu, self.pal.layout.base)
+    }
+
+    fn page<T: Default>(&self, page: Ipa) -> Result<Guard<'a, Data>, Stop<T, Exit>> {
+        self.pal.layout.lock_page(self.cpu, page)?.ok_or(Stop::Deferred(CORRUPTED))
     }
 
     fn sealing(&self) -> Sealing<'a> {
@@ -108,13 +115,13 @@ impl pal::Handler for Session<'_> {
     #[inline(never)]
     fn seal(&mut self, page: Ipa, size: u64, flags: SealFlags) -> Outcome<(), Exit> {
         let mut sealing = self.sealing();
-        Ok(sealing.seal(self.pal.layout.lock_page(self.cpu, page)?.bytes(), size, flags)?)
+        Ok(sealing.seal(self.page(page)?.bytes(), size, flags)?)
     }
 
     #[inline(never)]
     fn unseal(&mut self, page: Ipa, flags: SealFlags) -> Outcome<u64, Exit> {
         let mut sealing = self.sealing();
-        Ok(sealing.unseal(self.pal.layout.lock_page(self.cpu, page)?.bytes(), flags)?)
+        Ok(sealing.unseal(self.page(page)?.bytes(), flags)?)
     }
 
     #[inline(never)]
@@ -128,7 +135,7 @@ impl pal::Handler for Session<'_> {
         let block = self.record().block;
         let is_readable = src.0.wrapping_sub(block.readable.0) / GRANULE < block.readable_pages;
         ERROR_INPUT.when("src_readable", !is_readable)?;
-        let mut page = self.pal.layout.lock_page(self.cpu, page)?;
+        let mut page = self.page(page)?;
         let copied = self.cpu.read_host(src, page.bytes());
         Ok(copied.map_err(|error| conditions!(src, pas).refuse(error))?)
     }

@@ -28,7 +28,7 @@ pub fn create(
 
     let hash = cpu.hasher(realm.hash);
     realm.rim.extend_data(hash, ipa, flags, granule.content());
-    granule.become_data();
+    granule.become_data(realm.stage2.0.key());
     walk.replace(Entry::Assigned(data, Ripas::Ram));
     Ok(())
 }
@@ -42,7 +42,7 @@ pub fn create_unknown(cpu: &Cpu, rd: Pa, data: Pa, ipa: Ipa, count: u64) -> Resu
     require_vacant(&walk)?;
 
     let count = walk.count_while(granules.count(), |_, entry| !entry.is_live());
-    granules.become_zeros(count);
+    granules.become_zeros(count, walk.stage2().0.key());
     walk.change(count, |start, entry| match entry {
         // The RIPAS stays. So where the host has destroyed a page, the realm never sees this one.
         Entry::Unassigned(ripas) => Entry::Assigned(data + (start.0 - ipa.0), ripas),

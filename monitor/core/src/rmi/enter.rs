@@ -45,6 +45,10 @@ pub fn enter(cpu: &Cpu, rec: Pa, run: Pa) -> Outcome<()> {
     rec.pending = exit.pending();
     Tracer::of_rec(cpu, &identity).exit(&for_host, &rec.pending);
     rec.runnable = !exit.turns_cpu_off();
+    if exit.ends_realm() {
+        core::hint::cold_path();
+        Guard::<Realm>::follow(cpu, identity.owner).end_as_corrupted();
+    }
     rec.running = false;
     drop(rec);
 
@@ -60,6 +64,7 @@ fn start(cpu: &Cpu, rec: Pa, from_host: &RecEnter) -> Result<(Identity, Pending,
     if realm.state != RealmState::Active {
         ERROR_REALM.when("realm_new", realm.state == RealmState::New)?;
         ERROR_REALM_OFF.when("system_off", realm.state == RealmState::SystemOff)?;
+        realm.require_intact()?;
         realm.require_in_place()?;
     }
     let counter_offset = realm.counter_offset;

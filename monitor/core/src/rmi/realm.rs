@@ -84,6 +84,9 @@ pub fn destroy(cpu: &Cpu, vmids: &Vmids, rd: Pa) -> Outcome<()> {
 
     // The next realm with this VMID must find nothing of this one.
     cpu.invalidate_realm(&stage2.0);
+    if let Some(engine) = cpu.engine() {
+        engine.forget(stage2.0.key());
+    }
     vmids.free(stage2.0.vmid);
     roots.into_iter().for_each(Guard::release);
     realm.release();

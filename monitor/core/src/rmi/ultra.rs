@@ -7,14 +7,13 @@ use redoubt_abi::call::{Outcome, Refusal, Registers};
 use redoubt_abi::movable::Tag;
 use redoubt_abi::rmi::{DataFlags, ERROR_INPUT};
 use redoubt_abi::ultra::{self, MAX_COPIED_RANGE, MAX_RANGE};
-use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
+use redoubt_abi::{Ipa, Pa};
+use redoubt_hal::layout::GRANULE;
 use zerocopy::transmute;
 
 use super::{Rmm, data};
 use crate::movable::{self, audit, export, grant, import, paging, ticket};
 use crate::{granule, pal};
-
-const GRANULE: u64 = GRANULE_SIZE as u64;
 
 /// How many of `count` granules from `address` on one call takes: those in the same 2 MiB block.
 fn bounded(address: u64, count: u64) -> Result<u64, Refusal> {

@@ -13,6 +13,9 @@ impl Session<'_, '_> {
     pub(super) fn serve_abort(&mut self, syndrome: Syndrome) -> Step {
         /// The field of `HPFAR_EL2` that holds the granule's number.
         const FIPA: u64 = 0xfff_ffff_fff0;
+        if syndrome.is_of_corrupted_page() {
+            return Err(Exit::Corrupted);
+        }
         let address = self.vcpu.fault_address();
         let ipa = Ipa((address.hpfar & FIPA) << 8);
         let fault = Fault { syndrome, address };

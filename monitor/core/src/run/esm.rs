@@ -86,6 +86,9 @@ impl<'a> Session<'a, '_> {
         page.write(0, &[0; GRANULE_SIZE]);
         drop(page);
         sealed.esm.accept(&operand, &sealed.realm, &self.cpu.storage_access()?)?;
+        if operand.header.requires_encrypted_memory() && self.cpu.engine().is_none() {
+            return Err(Failure::MemoryInClear.into());
+        }
         Ok(Progress::Incomplete)
     }
 
@@ -132,7 +135,7 @@ impl<'a> Session<'a, '_> {
     fn place_named_by_header<T>(&self, address: u64) -> Result<Place<'a, T>, Obstacle> {
         self.place(Ipa(address)).map_err(|unreachable| match unreachable {
             Unreachable::Refused(_) => Failure::MalformedOperand.into(),
-            missing => missing.into(),
+            other => other.into(),
         })
     }
 }

@@ -27,6 +27,8 @@ pub struct Fault {
 pub enum Exit {
     /// An interrupt for the host, or a change in a timer's output.
     Irq,
+    /// A page has been changed in DRAM. The host learns that when it tries to enter again.
+    Corrupted,
     Fiq,
     SError(Syndrome),
     /// WFI or WFE, with the deadline of their timed forms.
@@ -69,7 +71,7 @@ impl Exit {
         out.timers = vcpu.timers;
         out.pmu_ovf_status = vcpu.pmu_has_overflowed().into();
         out.exit_reason = match self {
-            Self::Irq => ExitReason::Irq,
+            Self::Irq | Self::Corrupted => ExitReason::Irq,
             Self::Fiq => ExitReason::Fiq,
             Self::SError(syndrome) => {
                 out.esr = syndrome.0 & (EC | IDS | AET | EA | FSC);
@@ -158,6 +160,10 @@ impl Exit {
             }
             _ => Pending::default(),
         }
+    }
+
+    pub fn ends_realm(&self) -> bool {
+        matches!(self, Self::Corrupted)
     }
 
     pub fn turns_cpu_off(&self) -> bool {

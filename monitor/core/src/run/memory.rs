@@ -26,6 +26,8 @@ pub enum Unreachable {
     Refused(Refusal),
     /// The host has to supply memory first, as if the realm itself had made the access.
     Missing(Fault),
+    /// The page has been changed in DRAM.
+    Corrupted,
 }
 
 impl From<Refusal> for Unreachable {
@@ -39,6 +41,7 @@ impl<T: Default> From<Unreachable> for Stop<T, Exit> {
         match unreachable {
             Unreachable::Refused(refusal) => refusal.into(),
             Unreachable::Missing(fault) => Self::Deferred(Exit::Missing(fault)),
+            Unreachable::Corrupted => Self::Deferred(Exit::Corrupted),
         }
     }
 }
@@ -71,7 +74,8 @@ impl<'a> Session<'a, '_> {
                     walk.replace(entry);
                 }
                 let first_word = (addr.0 - granule.0) as usize / 8;
-                Ok(Place { page: Guard::follow(self.cpu, data), first_word, holds: PhantomData })
+                let page = Guard::follow_intact(self.cpu, data).ok_or(Unreachable::Corrupted)?;
+                Ok(Place { page, first_word, holds: PhantomData })
             }
             Entry::Granted { .. } => refuse("addr_granted"),
             entry if entry.ripas() == Some(Ripas::Empty) => refuse("addr_empty"),

@@ -141,6 +141,7 @@ impl Session<'_, '_> {
             }
             Err(Unreachable::Refused(refusal)) => self.refuse(refusal),
             Err(Unreachable::Missing(fault)) => return Err(Exit::MissingForHostCall(fault)),
+            Err(Unreachable::Corrupted) => return Err(Exit::Corrupted),
         };
         self.answer(status, ());
         Ok(())

@@ -54,6 +54,8 @@ pub mod fault {
     pub const TRANSLATION: u64 = 0x04;
     pub const PERMISSION: u64 = 0x0c;
     pub const EXTERNAL: u64 = 0x10;
+    /// The memory-encryption engine gives this for a page that has been changed in DRAM.
+    pub const PARITY: u64 = 0x18;
 }
 
 #[derive(Clone, Copy)]
@@ -77,6 +79,12 @@ impl Syndrome {
 
     pub const fn class(self) -> u64 {
         self.get(field::EC)
+    }
+
+    /// Whether a realm has used a page that was changed in DRAM.
+    pub const fn is_of_corrupted_page(self) -> bool {
+        matches!(self.class(), class::DATA_ABORT | class::INSTRUCTION_ABORT)
+            && self.get(field::FSC) == fault::PARITY
     }
 
     pub const fn instruction_length(self) -> u64 {

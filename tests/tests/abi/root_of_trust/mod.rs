@@ -1,6 +1,6 @@
 //! The root-of-trust device and the machine around it, with no monitor in the way.
 
-mod probe;
+pub mod probe;
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

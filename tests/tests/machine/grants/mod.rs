@@ -16,7 +16,10 @@ const MAX_SIZE: usize = 2 << 20;
 
 /// A machine for realms that have `tests/grants/puppet.c` and the example of the docs.
 fn new_sandbox() -> Sandbox {
-    let sandbox = Sandbox::new();
+    with_programs(Sandbox::new())
+}
+
+fn with_programs(sandbox: Sandbox) -> Sandbox {
     compile(&sandbox, "grants/puppet.c", "puppet");
     compile(&sandbox, "../docs/examples/grant.c", "example");
     sandbox
@@ -126,7 +129,11 @@ fn connect(lender: &Realm, borrower: &Realm, flags: u64) -> [Puppet; 2] {
 
 #[test]
 fn two_realms_share_pages_on_their_terms_and_outlive_a_revocation() {
-    let sandbox = new_sandbox();
+    share_and_revoke(Sandbox::new());
+}
+
+pub fn share_and_revoke(sandbox: Sandbox) {
+    let sandbox = with_programs(sandbox);
     let one = Realm::start(&sandbox, "one", "--movable");
     let two = Realm::start(&sandbox, "two", "--movable --hash sha512");
     the_name_is_in_the_token(&two);

@@ -16,8 +16,11 @@ fn verify_under(site: &Site, guest: &str, machine: &str) -> Outcome {
 
 #[test]
 fn a_realm_migrates_with_its_programs_and_devices_and_its_next_token_names_the_new_machine() {
-    let sandbox = Sandbox::new();
-    let a = Site::boot(&sandbox, "a");
+    migrate(&Sandbox::new());
+}
+
+pub fn migrate(sandbox: &Sandbox) {
+    let a = Site::boot(sandbox, "a");
     let mut web = Web::start(&a);
     let ticker = "echo ticking; while :; do echo tick; echo tick >>/tmp/ticks; sleep 0.2; done";
     let ticker = sandbox.spawn(&a.line("exec web"), &["sh", "-c", ticker]);
@@ -39,7 +42,7 @@ fn a_realm_migrates_with_its_programs_and_devices_and_its_next_token_names_the_n
     }
 
     // It has just booted, so its own counter is behind the realm's.
-    let b = Site::boot(&sandbox, "b");
+    let b = Site::boot(sandbox, "b");
     let report = a.redoubt("migrate web --to b --stream stream --json").success();
     let report: serde_json::Value = serde_json::from_str(&report).unwrap();
     let passes = report["passes"].as_array().unwrap();
@@ -53,7 +56,7 @@ fn a_realm_migrates_with_its_programs_and_devices_and_its_next_token_names_the_n
     verify_under(&b, "web", "a").exits(125);
     sandbox.redoubt("run --disk disk", &[]).fails_naming(&["in use"]);
 
-    assert_has_no_plaintext(&sandbox, "stream");
+    assert_has_no_plaintext(sandbox, "stream");
     b.redoubt("resume stream --name twin").fails_naming(&["already been resumed"]);
     a.redoubt("resume stream").fails_naming(&["another machine"]);
     b.redoubt("stop web").success();

@@ -1,6 +1,6 @@
 //! Suspending, resuming and migrating realms.
 
-mod migration;
+pub mod migration;
 mod slow;
 mod suspension;
 
@@ -12,7 +12,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use redoubt_launcher::{
-    Images, LogStore, Machine, MachineFolder, MachineOptions, Needs, Owner, Probes, Size,
+    Dram, Images, LogStore, Machine, MachineFolder, MachineOptions, Needs, Owner, Probes,
+    ResumeOptions, Size, StoredRealm,
 };
 use rustix::process::{Pid, Resource, Rlimit, Signal, kill_process, setrlimit};
 
@@ -46,6 +47,7 @@ impl<'a> Site<'a> {
             vendor: Some(sandbox.path("redoubt/vendor")),
             cpus: Some(1),
             memory: Some(Size::from_mib(768)),
+            dram: Dram { encrypted: sandbox.encrypts, file: None },
             probes: Probes {
                 logs: LogStore::new(&sandbox.path("redoubt/logs")).ok(),
                 ..Default::default()
@@ -120,6 +122,15 @@ impl<'a> Site<'a> {
 
 fn owner(sandbox: &Sandbox) -> Owner {
     Owner::open(Some(&sandbox.path("redoubt/owner.key"))).unwrap()
+}
+
+/// Resumes `file` on a machine that is up, without the checks of `redoubt resume`.
+pub fn resume_unchecked(sandbox: &Sandbox, machine: &str, file: &str) -> anyhow::Result<()> {
+    let folder = MachineFolder::create(&sandbox.path(machine))?;
+    let (options, supervisor) = (MachineOptions::default(), || sandbox.command("supervise", &[]));
+    let machine = Machine::join(&folder, &options, Needs::default(), &images(), supervisor)?;
+    let stored = StoredRealm::open(&sandbox.path(file), &folder)?;
+    stored.resume(&machine, &ResumeOptions::default(), &owner(sandbox), |_| Ok(())).map(drop)
 }
 
 fn free_port() -> u16 {

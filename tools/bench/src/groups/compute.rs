@@ -4,6 +4,7 @@ use anyhow::Result;
 
 use super::guests::{CCA, Guests, Row};
 use crate::lab::number_after;
+use crate::shell::Shell;
 use crate::{Figure, Lab};
 
 const TARGET: f64 = 1.03;
@@ -21,10 +22,7 @@ pub fn measure(lab: &Lab) -> Result<Vec<Figure>> {
     let mut guests = Guests::boot(lab, "compute", TARGET, |_| Ok(Vec::new()))?;
 
     let row = Row { name: "xz, compressing 256 KiB", unit: "s", published: &[PEF, FIDELIUS] };
-    guests.compare([row], |guest| {
-        let output = guest.shell.run(XZ)?;
-        Ok([number_after("end", &output)? - number_after("start", &output)?])
-    })?;
+    guests.compare([row], |guest| compress(&mut guest.shell))?;
 
     let row = Row { name: "mbw, copying 32 MiB", unit: "ms", published: &[PEF] };
     guests.compare([row], |guest| Ok([copy_time(&guest.shell.run(MBW)?)?]))?;
@@ -32,6 +30,12 @@ pub fn measure(lab: &Lab) -> Result<Vec<Figure>> {
     let row = Row { name: "hackbench, 40 processes", unit: "s", published: &[CCA] };
     guests.compare([row], |guest| Ok([number_after("Time:", &guest.shell.run(HACKBENCH)?)?]))?;
     Ok(guests.figures)
+}
+
+/// The seconds that xz takes.
+pub fn compress(shell: &mut Shell) -> Result<[f64; 1]> {
+    let output = shell.run(XZ)?;
+    Ok([number_after("end", &output)? - number_after("start", &output)?])
 }
 
 /// mbw's mean, in milliseconds.

@@ -12,7 +12,7 @@ use crate::{Figure, Kind, Lab};
 pub const MEMORY: &str = "512M";
 
 /// These targets are near the computer's noise, which many short rounds cancel best.
-const MORE_ROUNDS: u32 = 2;
+pub const MORE_ROUNDS: u32 = 2;
 
 /// CCA's bound for most of its applications.
 pub const CCA: (&str, f64) = ("CCA", 1.08);

@@ -6,6 +6,7 @@ mod calls;
 mod compute;
 mod disks;
 mod emulator;
+mod engine;
 mod grants;
 mod guests;
 mod lending;
@@ -52,6 +53,8 @@ pub enum Group {
     Migration,
     /// A PAL's launch, its yield and resume, and its sealing against the TPM's
     Pal,
+    /// `run -- true` and xz with the memory-encryption engine, against without
+    Engine,
 }
 
 impl Group {
@@ -63,7 +66,9 @@ impl Group {
             Self::Ranges | Self::Memory | Self::Pal => &["bare"],
             Self::Boot | Self::Sealed | Self::Migration => &["linux", "rootfs"],
             Self::Grants => &["linux", "rootfs", "grant-bench"],
-            Self::Compute | Self::Block | Self::Network => &["linux", "rootfs", "workloads"],
+            Self::Compute | Self::Block | Self::Network | Self::Engine => {
+                &["linux", "rootfs", "workloads"]
+            }
             Self::Disks => &["linux", "rootfs", "workloads", "debian-roots"],
         };
         [&["qemu", "monitor", "redoubt"], own].concat()
@@ -85,6 +90,7 @@ impl Group {
             Self::Memory => lending::measure_memory(lab),
             Self::Migration => migration::measure(lab),
             Self::Pal => pal::measure(lab),
+            Self::Engine => engine::measure(lab),
         }?;
         figures.iter().try_for_each(Figure::check)?;
         Ok(Measurement { group: self, computer: computer()?, figures })

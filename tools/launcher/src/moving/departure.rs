@@ -82,6 +82,11 @@ impl Departure {
         Needs::of_guest(self.guest.record.cpus, self.guest.record.memory.bytes(), 0)
     }
 
+    /// Whether its memory is encrypted, so that the next monitor takes it only where that is so too.
+    pub fn needs_encrypted_memory(&self) -> bool {
+        self.machine.hardware().dram.encrypted
+    }
+
     /// The folder of its machine's vendor, who must have made the next one too.
     pub fn vendor(&self) -> Result<&Path> {
         Ok(&self.machine.lasting_identity()?.vendor)

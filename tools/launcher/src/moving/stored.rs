@@ -8,7 +8,9 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use redoubt_abi::movable::transfer;
 use redoubt_protocol::transfer::{Closing, Header, export::Export};
+use zerocopy::FromBytes;
 
 use super::{
     Arrived, Manifest, Step,
@@ -34,6 +36,7 @@ pub struct ResumeOptions {
 pub struct StoredRealm {
     file: File,
     manifest: Manifest,
+    needs_encrypted_memory: bool,
 }
 
 impl StoredRealm {
@@ -54,7 +57,9 @@ impl StoredRealm {
                 await_farewell(&guest)?;
             }
         }
-        Ok(Self { file, manifest })
+        let needs_encrypted_memory = transfer::Header::read_from_bytes(&header.monitor)
+            .is_ok_and(|header| header.shape.encrypted_memory != 0);
+        Ok(Self { file, manifest, needs_encrypted_memory })
     }
 
     /// The ticket that the file at `path` needs of the machine in `folder`. Only its start is read.
@@ -77,6 +82,11 @@ impl StoredRealm {
         Needs::of_guest(self.manifest.cpus, self.manifest.memory.bytes(), 0)
     }
 
+    /// Whether its memory was encrypted, so that the monitor takes it only where that is so again.
+    pub fn needs_encrypted_memory(&self) -> bool {
+        self.needs_encrypted_memory
+    }
+
     /// Runs the realm on `machine`, and attests it. Of a file and its copies, only the first to get
     /// past [`Step::Commit`] does. `user` need not be its owner, who alone can run commands.
     pub fn resume(
@@ -86,7 +96,7 @@ impl StoredRealm {
         user: &Owner,
         mut watch: impl FnMut(Step) -> Result<()>,
     ) -> Result<Arrived> {
-        let Self { file, mut manifest } = self;
+        let Self { file, mut manifest, .. } = self;
         // The monitor would refuse it too, but only after a name, a port or a disk in use has.
         ensure!(
             machine.tickets()?.contains(&manifest.ticket),

@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
+use redoubt_abi::esm::Header;
 use redoubt_disk::RootKey;
 use redoubt_image::{Draft, Image, Manifest};
 use redoubt_layout::{SealedPlan, Sealing};
@@ -25,6 +26,8 @@ pub struct SealOptions {
     pub encrypt_kernel: bool,
     /// Whether it starts as an ordinary VM, which asks to become a realm.
     pub promote: bool,
+    /// Whether it opens only on a machine whose memory is encrypted.
+    pub require_encrypted_memory: bool,
     /// Where to save the passphrase of its root disk.
     pub passphrase_file: Option<PathBuf>,
 }
@@ -74,7 +77,8 @@ pub fn seal(
         root: !root_files.is_empty(),
         secrets: options.secrets.iter().map(|secret| secret.name.clone()).collect(),
     };
-    let image = Image::seal(plan, &body, manifest, owner)?;
+    let requires = if options.require_encrypted_memory { Header::ENCRYPTED_MEMORY } else { 0 };
+    let image = Image::seal_requiring(requires, plan, &body, manifest, owner)?;
     draft.finish_with(&image, &root_files).map(|()| image)
 }
 

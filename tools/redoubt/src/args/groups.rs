@@ -9,8 +9,8 @@ use clap::{
 };
 use redoubt_identity::{Owner, Vendor, VendorKey};
 use redoubt_launcher::{
-    Addition, CpuFeatures, Forward, GuestOptions, HashAlgorithm, Images, LogStore, MachineFolder,
-    MachineOptions, PreparedGuest, Probes, Root, Size, TraceFile,
+    Addition, CpuFeatures, Dram, DramFile, Forward, GuestOptions, HashAlgorithm, Images, LogStore,
+    MachineFolder, MachineOptions, PreparedGuest, Probes, Root, Size, TraceFile,
 };
 use redoubt_layout::SealedPlan;
 
@@ -183,6 +183,13 @@ pub struct HardwareArgs {
     /// Give the host this much swap, so that --movable realms can have more memory than it has
     #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
     host_swap: Option<Size>,
+    /// Keep realms and the monitor encrypted in the machine's DRAM, and catch any change there
+    #[arg(long)]
+    encrypt_memory: bool,
+    /// Keep the machine's DRAM in this file, which is zeroed at power-on and stays afterwards
+    #[arg(long, value_name = "FILE")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(DramFile::new))]
+    dram_file: Option<DramFile>,
     /// Boot this flash image in place of Redoubt's monitor, with no root of trust
     #[arg(long, value_name = "FILE")]
     firmware: Option<PathBuf>,
@@ -210,6 +217,7 @@ impl HardwareArgs {
             cpus: self.host_cpus,
             memory: self.host_memory,
             swap: self.host_swap,
+            dram: Dram { encrypted: self.encrypt_memory, file: self.dram_file.clone() },
             icount: self.icount,
             probes: Probes {
                 gdb: self.gdb,

@@ -1,6 +1,7 @@
 //! `redoubt demo`.
 
 mod attestation;
+mod cold_boot;
 mod isolation;
 mod lockbox;
 mod migration;
@@ -24,6 +25,8 @@ pub enum Demo {
     Migration,
     /// Small functions run with nothing else trusted, and prove what they made of their input
     Pal,
+    /// A thief reads a realm's secret from the memory chips, unless the machine encrypts them
+    ColdBoot,
 }
 
 /// Runs `demo`, or lists them all.
@@ -34,6 +37,7 @@ pub fn run(scope: &Scope, demo: Option<Demo>) -> Result<u8> {
         Some(Demo::Lockbox) => lockbox::run(scope)?,
         Some(Demo::Migration) => migration::run(scope)?,
         Some(Demo::Pal) => pal::run(scope)?,
+        Some(Demo::ColdBoot) => cold_boot::run(scope)?,
         None => {
             for (name, summary) in all() {
                 stdio::print(format_args!("{name:14}{summary}"))?;

@@ -91,6 +91,10 @@ pub fn report(run: &PalRun) -> Result<u8> {
         Err(Killed::Overdue) => {
             stdio::note("the PAL was killed, as it ran beyond --time-limit").map(|()| TIMED_OUT)
         }
+        Err(Killed::Faulted(redoubt_abi::pal::CORRUPTED)) => bail!(
+            "the PAL was killed: a page of its memory failed its integrity check, so the DRAM has \
+            been tampered with"
+        ),
         Err(Killed::Faulted(class)) => {
             let cause = match class {
                 DATA_ABORT => "used memory that it does not have, as when its stack overflows",

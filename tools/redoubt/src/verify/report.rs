@@ -48,11 +48,13 @@ fn realm_rows(realm: &RealmClaims) -> Vec<Row> {
 }
 
 fn platform_rows(platform: &PlatformClaims) -> Vec<Row> {
+    let memory = if platform.has_encrypted_memory() { "encrypted" } else { "not encrypted" };
     let mut rows = vec![
         ("instance".into(), hex(platform.instance_id)),
         ("implementation".into(), hex(platform.implementation_id)),
         ("life cycle".into(), platform.life_cycle.to_string()),
         ("configuration".into(), hex(&platform.config)),
+        ("memory".into(), memory.into()),
         ("hash".into(), platform.hash.clone()),
     ];
     rows.extend(platform.verification_service.clone().map(|url| ("verifier".into(), url)));
@@ -93,6 +95,7 @@ pub fn json(claims: &Claims, expected: &Expected) -> String {
             "implementation_id": hex(platform.implementation_id),
             "life_cycle": platform.life_cycle.0,
             "config": hex(&platform.config),
+            "encrypted_memory": platform.has_encrypted_memory(),
             "hash": platform.hash,
             "verification_service": platform.verification_service,
             "components": Value::from_iter(platform.components.iter().map(component_json)),
