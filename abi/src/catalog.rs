@@ -187,6 +187,8 @@ pub const REALM_ULTRACALLS: Interface = Interface {
         esm::ASK_TPM,
         movable::ERROR_NO_CONSENT,
         movable::ERROR_NOT_AUTHENTIC,
+        movable::ERROR_TICKET_SPENT,
+        movable::ERROR_NOT_STORED,
         movable::AGAIN
     ],
     numbers: Some(ultra::FUNCTIONS),

@@ -124,6 +124,10 @@ calls! {
     HAS_ENGINE = 0xc400_01be,
     fn has_engine() -> (present: u64);
 
+    /// ECDH of the processor's key and the point of P-384 with the x coordinate `peer`.
+    PROCESSOR_SECRET = 0xc400_01bf,
+    fn processor_secret(peer: [u64; 6]) -> (shared: Secret<[u64; 6]>);
+
     /// Writes a byte to the monitor's UART, which the Realm world cannot reach.
     LOG = 0xc400_01c0,
     fn log(byte: u64) -> ();

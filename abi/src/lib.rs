@@ -30,6 +30,7 @@ pub mod pal;
 pub mod psci;
 pub mod rmi;
 pub mod rsi;
+pub mod session;
 pub mod smccc;
 pub mod token;
 pub mod trace;

@@ -273,6 +273,11 @@ pub mod realm {
         /// Decrypts in the same way, from the shared to the private pages.
         DISK_DECRYPT = 0xc700_020c,
         fn disk_decrypt(key: Ipa, batch: Ipa, sector: u64, count: u64) -> (done: u64);
+
+        /// Spends the ticket of the realm's [`Session`](crate::session::Session), and gives a key
+        /// that depends on that session, the RIM, and ECDH of the processor's key and `peer`.
+        SESSION_KEY = 0xc700_020d,
+        fn session_key(peer: [u64; 6]) -> (key: Secret<[u64; 4]>);
     }
 }
 

@@ -79,6 +79,18 @@ pub struct SealedSpec {
     pub movable: bool,
 }
 
+/// What an encrypted program needs beside its runtime and its package.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProgramSpec {
+    /// Its realm's RAM in bytes.
+    pub memory: u64,
+    /// That realm's personalization value, which names its session.
+    #[serde(with = "serde_bytes")]
+    pub personalization: [u8; 64],
+    /// The seconds since 1970.
+    pub date: u64,
+}
+
 /// A realm's measurement algorithm.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum HashAlgorithm {
@@ -111,6 +123,7 @@ pub enum Request {
     ListTickets,
     CancelTicket { ticket: u64 },
     Swapped { guest: GuestId },
+    StartProgram { spec: ProgramSpec, runtime_size: u64, package_size: u64 },
 }
 
 /// News of a guest, on the stream that started it.
@@ -195,6 +208,17 @@ pub fn start_sealed(
     plan: &[u8],
 ) -> io::Result<GuestId> {
     upload(stream, &Request::StartSealed { spec, plan_size: plan.len() as u64 }, &[plan])
+}
+
+/// As [`start`], for an encrypted program. Its console's output is its results.
+pub fn start_program(
+    stream: &mut (impl Read + Write),
+    spec: ProgramSpec,
+    runtime: &[u8],
+    package: &[u8],
+) -> io::Result<GuestId> {
+    let (runtime_size, package_size) = (runtime.len() as u64, package.len() as u64);
+    upload(stream, &Request::StartProgram { spec, runtime_size, package_size }, &[runtime, package])
 }
 
 /// As [`start`], for a realm that comes as a stream. Nothing runs until that has been committed

@@ -16,6 +16,7 @@ mod reference;
 #[cfg(test)]
 mod reproducible;
 mod rootfs;
+mod runtime;
 mod rust;
 mod sizes;
 mod source;

@@ -37,6 +37,8 @@ pub enum Part {
     Reference,
     /// The root file systems of the host and the guest, and a sealed guest's loader.
     Rootfs,
+    /// The runtime of encrypted programs.
+    Runtime,
     /// The `redoubt` program.
     Redoubt,
     /// The PALs that come with Redoubt.
@@ -72,6 +74,7 @@ const NAMES: &[(&str, Part)] = &[
     ("traced-monitor", Part::TracedMonitor),
     ("reference", Part::Reference),
     ("rootfs", Part::Rootfs),
+    ("runtime", Part::Runtime),
     ("redoubt", Part::Redoubt),
     ("pals", Part::Pals),
     ("pal-sdk", Part::PalSdk),
@@ -106,7 +109,7 @@ impl Part {
         &[Self::Qemu, Self::Linux, Self::Monitor, Self::Rootfs, Self::Redoubt];
 
     /// What only some of `redoubt`'s verbs and options need. An installed program has these too.
-    pub const OPTIONAL: &[Self] = &[Self::TracedMonitor, Self::Pals, Self::PalSdk];
+    pub const OPTIONAL: &[Self] = &[Self::TracedMonitor, Self::Pals, Self::PalSdk, Self::Runtime];
 
     /// The parts that `redoubt` needs for these arguments.
     pub fn needed_by(arguments: &[&str]) -> Vec<Self> {
@@ -118,6 +121,10 @@ impl Part {
         match own[..] {
             _ if has("--help") || has("-h") => {}
             ["pal", "new", ..] => return vec![Self::PalSdk, Self::Redoubt],
+            ["program", "seal", ..] if has("--offer") => return vec![Self::Runtime, Self::Redoubt],
+            ["program", "offer" | "seal" | "run", ..] => {
+                return [Self::MACHINE, &[Self::Runtime]].concat();
+            }
             ["pal", "verify", ..] => return vec![Self::Pals, Self::Redoubt],
             ["pal", "run" | "password" | "slots", ..] | ["demo", "pal"] => {
                 let run = [&["run"], &own[2..]].concat();
@@ -183,6 +190,7 @@ impl Part {
             Self::Reference => reference::build(checkout),
             Self::UpdatedMonitor => update::build(checkout),
             Self::Rootfs => root_file_systems(checkout).and_then(|()| loader(checkout)),
+            Self::Runtime => crate::runtime::build(checkout),
             Self::Redoubt => {
                 let step = checkout.step("redoubt", "building redoubt")?;
                 let mut cargo = rust::native(checkout, "build");
@@ -238,10 +246,19 @@ fn monitor(checkout: &Checkout) -> Result<()> {
 
 /// The command that builds the [`STAGES`] of `source`, with `checkout`'s cryptography.
 pub fn stages_builder(source: &Checkout, checkout: &Checkout, step: &Step) -> Result<Command> {
-    let crypto = rust::CRYPTO.build(checkout, step, rust::CRYPTO.packages)?;
     let mut cargo = rust::monitor(checkout).builder(source, &STAGES)?;
-    cargo.env("REDOUBT_CRYPTO_LIBRARY", crypto.join("libredoubt_crypto.a"));
+    link_crypto(checkout, step, &mut cargo)?;
     Ok(cargo)
+}
+
+/// Builds the cryptography, and tells `cargo` where it is.
+pub fn link_crypto<'a>(
+    checkout: &Checkout,
+    step: &Step,
+    cargo: &'a mut Command,
+) -> Result<&'a mut Command> {
+    let crypto = rust::CRYPTO.build(checkout, step, rust::CRYPTO.packages)?;
+    Ok(cargo.env("REDOUBT_CRYPTO_LIBRARY", crypto.join("libredoubt_crypto.a")))
 }
 
 /// Gives the folder `images` the flash image and the symbols of the [`STAGES`] in `built`.
@@ -282,7 +299,7 @@ fn loader(checkout: &Checkout) -> Result<()> {
 }
 
 /// An ELF program as the bytes to load.
-fn flatten(step: &Step, program: &Path) -> Result<Vec<u8>> {
+pub fn flatten(step: &Step, program: &Path) -> Result<Vec<u8>> {
     let flat = program.with_extension("bin");
     step.run(
         Command::new("aarch64-linux-gnu-objcopy").args(["-O", "binary"]).args([program, &flat]),
@@ -325,6 +342,8 @@ mod tests {
         assert_eq!(needs("run --payload p"), [Qemu, Monitor, Redoubt]);
         assert_eq!(needs("run --payload p --trace t"), [Qemu, TracedMonitor, Redoubt]);
         assert_eq!(needs("measure --cpus 2"), [Linux, Rootfs, Redoubt]);
+        assert_eq!(needs("program run p"), [Part::MACHINE, &[Runtime]].concat());
+        assert_eq!(needs("program seal --offer=o --out p a"), [Runtime, Redoubt]);
         assert_eq!(needs("measure --kernel k --initrd=i"), [Redoubt]);
         assert_eq!(needs("run --payload=p --qemu q --firmware=f"), [Redoubt]);
     }

@@ -14,8 +14,9 @@ mod slow {
     use crate::toolchain::{Toolchain, cargo_home};
     use crate::{files, rust};
 
-    const PARTS: [Part; 3] = [Part::Linux, Part::Monitor, Part::Rootfs];
-    const IMAGES: [&str; 5] = ["flash.bin", "loader.bin", "host.cpio", "guest.cpio", "Image"];
+    const PARTS: [Part; 4] = [Part::Linux, Part::Monitor, Part::Rootfs, Part::Runtime];
+    const IMAGES: [&str; 6] =
+        ["flash.bin", "loader.bin", "runtime.bin", "host.cpio", "guest.cpio", "Image"];
     /// Downloads, and Linux, which takes a quarter of an hour. Rust's library is built again.
     const SHARED_RESULTS: [&str; 4] = ["debian-", "busybox", "rust-src-", "linux-"];
     /// Tells the test, when it runs itself, to make the second build in this folder.

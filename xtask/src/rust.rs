@@ -21,7 +21,7 @@ pub struct Target {
     library: &'static [&'static str],
 }
 
-/// The monitor, the bare host and the loader. These packages build for nothing else.
+/// The monitor, the bare host, the loader and the runtime. These packages build for nothing else.
 pub const BARE_METAL: Target = Target {
     triple: sysroot::BARE_METAL,
     packages: &[
@@ -31,6 +31,7 @@ pub const BARE_METAL: Target = Target {
         "redoubt-rmm",
         "redoubt-bare",
         "redoubt-loader",
+        "redoubt-runtime",
     ],
     profile: "firmware",
     // The monitor's own code must leave the SIMD registers alone: they hold the host's or a realm's.

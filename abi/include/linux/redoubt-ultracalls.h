@@ -17,14 +17,14 @@
 #define ULTRA_ASK_TPM                      0x12
 #define ULTRA_ERROR_NO_CONSENT             0x40
 #define ULTRA_ERROR_NOT_AUTHENTIC          0x41
+#define ULTRA_ERROR_TICKET_SPENT           0x44
+#define ULTRA_ERROR_NOT_STORED             0x46
 #define ULTRA_AGAIN                        0x47
 
 /* What only the host's calls for movable realms return. */
 #define ULTRA_ERROR_OTHER_MACHINE          0x42
 #define ULTRA_ERROR_OTHER_VENDOR           0x43
-#define ULTRA_ERROR_TICKET_SPENT           0x44
 #define ULTRA_ERROR_NO_TICKET              0x45
-#define ULTRA_ERROR_NOT_STORED             0x46
 
 /* What the host's calls for PALs can return too. */
 #define ULTRA_ERROR_CONTROL_BLOCK          0x60
@@ -168,5 +168,8 @@
 
 /* Realm: (X1 key, X2 batch, X3 sector, X4 count) -> (X1 done) */
 #define ULTRA_DISK_DECRYPT                 0xc700020c
+
+/* Realm: (X1-X6 peer) -> (X1-X4 key (secret)) */
+#define ULTRA_SESSION_KEY                  0xc700020d
 
 #endif

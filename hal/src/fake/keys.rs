@@ -51,6 +51,12 @@ impl Cpu {
         Ok(Zeroizing::new(MontgomeryPoint(*peer).mul_clamped(key).0))
     }
 
+    /// In place of a shared secret, `peer` itself.
+    pub fn processor_secret(&self, peer: &[u8; 48]) -> Result<Zeroizing<[u8; 48]>, Refusal> {
+        self.sign(peer).ok_or(redoubt_abi::movable::AGAIN.because("interrupted"))?;
+        Ok(Zeroizing::new(*peer))
+    }
+
     /// The digest of the key of the machine's vendor.
     pub fn vendor(&self) -> Result<[u8; 32], Refusal> {
         Ok(self.machine.transfer.get().copied().unwrap_or_default()[1])

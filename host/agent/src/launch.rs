@@ -1,6 +1,6 @@
 //! What a request to start a guest asks of the host, and of the VMM.
 
-use redoubt_protocol::host::{CpuSpec, DiskId, GuestSpec, HashAlgorithm, SealedSpec};
+use redoubt_protocol::host::{CpuSpec, DiskId, GuestSpec, HashAlgorithm, ProgramSpec, SealedSpec};
 
 use crate::memory::Paging;
 
@@ -66,6 +66,20 @@ impl Launch {
             arriving: false,
             files: vec![("plan", plan_size)],
             options: personalization(&spec.personalization).into(),
+        }
+    }
+
+    /// The realm of an encrypted program.
+    pub fn program(spec: ProgramSpec, runtime_size: u64, package_size: u64) -> Self {
+        let date = ["--date".into(), spec.date.to_string()];
+        Self {
+            memory: spec.memory,
+            disks: Vec::new(),
+            realm: true,
+            movable: false,
+            arriving: false,
+            files: vec![("kernel", runtime_size), ("package", package_size)],
+            options: [personalization(&spec.personalization), date].concat(),
         }
     }
 

@@ -61,6 +61,9 @@ impl Host {
             Request::StartSealed { spec, plan_size } => {
                 self.run_guest(stream, &Launch::sealed(spec, plan_size))?;
             }
+            Request::StartProgram { spec, runtime_size, package_size } => {
+                self.run_guest(stream, &Launch::program(spec, runtime_size, package_size))?;
+            }
             Request::StartArriving { memory, disks } => {
                 self.run_guest(stream, &Launch::arriving(memory, disks))?;
             }

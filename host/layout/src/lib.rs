@@ -14,12 +14,14 @@ mod image;
 mod kernel;
 pub mod map;
 mod plan;
+mod program;
 mod rim;
 mod sealed;
 
 pub use guest::{CpuFeatures, Devices, Guest, MAX_CPUS, MAX_DISKS, Realm, VirtioKind};
 pub use kernel::{Kernel, KernelError, MAX_KERNEL_SIZE};
 pub use plan::{BootPlan, Entry, PlanError, Segment};
+pub use program::MAX_RUNTIME_SIZE;
 pub use redoubt_abi::measurement::HashAlgorithm;
 pub use rim::Rim;
 pub use sealed::{Role, SealedPlan, SealedPlanError, Sealing};

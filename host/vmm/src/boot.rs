@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use redoubt_layout::map::Slot;
 use redoubt_layout::{BootPlan, CpuFeatures, Devices, Guest, HashAlgorithm, Kernel};
-use redoubt_layout::{MAX_KERNEL_SIZE, Realm, SealedPlan, VirtioKind};
+use redoubt_layout::{MAX_KERNEL_SIZE, MAX_RUNTIME_SIZE, Realm, SealedPlan, VirtioKind};
 use redoubt_protocol::host::{self, CpuSpec};
 use redoubt_protocol::transfer::Shape;
 use redoubt_protocol::transfer::import::Arrival;
@@ -75,8 +75,19 @@ pub fn await_realm(arrival: &Arrival, options: &Options) -> Result<Loaded> {
 pub fn load(options: &Options) -> Result<Loaded> {
     match &options.plan {
         Some(path) => load_sealed(path, options),
+        None if options.package.is_some() => load_runtime(options),
         None => load_linux(options),
     }
+}
+
+fn load_runtime(options: &Options) -> Result<Loaded> {
+    let runtime = read(&options.kernel, MAX_RUNTIME_SIZE)?;
+    ensure!((1..=MAX_RUNTIME_SIZE).contains(&(runtime.len() as u64)), "that is no runtime");
+    let realm = options.realm.context("a program runs in a realm")?;
+    let plan = BootPlan::program(&runtime, options.memory, realm.personalization)?;
+    let memory = memory::map(&plan.ram)?;
+    let built = Vm::build(&plan, memory, false)?;
+    Ok(Loaded::new(plan, memory, built))
 }
 
 fn load_linux(options: &Options) -> Result<Loaded> {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use redoubt_program::mailbox::Refusal;
+
 /// Why the VMM ends.
 #[derive(Debug)]
 pub enum Ending {
@@ -17,6 +19,8 @@ pub enum Ending {
     Panicked(String),
     /// The guest's loader gave this cause for its image's not opening.
     Refused(String),
+    /// The runtime of an encrypted program gave up.
+    Declined(Refusal),
     /// The realm has been handed over, and its stream is safe.
     Moved,
 }
@@ -30,7 +34,7 @@ impl Ending {
             Self::Usage(_) => 2,
             Self::Reset => 3,
             Self::Panicked(_) => 4,
-            Self::Refused(_) => 5,
+            Self::Refused(_) | Self::Declined(_) => 5,
             Self::Moved => 6,
         }
     }
@@ -45,6 +49,7 @@ impl fmt::Display for Ending {
             Self::Reset => write!(f, "the guest rebooted, or panicked before it had a console"),
             Self::Panicked(reason) => write!(f, "the guest's kernel panicked: {reason}"),
             Self::Refused(cause) => write!(f, "the sealed image did not open: {cause}"),
+            Self::Declined(cause) => write!(f, "the program was refused: {cause}"),
             Self::Moved => write!(f, "the realm has left this machine"),
         }
     }

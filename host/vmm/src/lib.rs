@@ -9,6 +9,7 @@ pub mod bus;
 pub mod console;
 #[cfg(target_arch = "aarch64")]
 mod control;
+pub mod courier;
 pub mod ending;
 #[cfg(target_arch = "aarch64")]
 mod ends;

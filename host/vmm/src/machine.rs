@@ -7,6 +7,7 @@ use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use redoubt_layout::VirtioKind;
@@ -17,6 +18,7 @@ use crate::boot::{self, Loaded};
 use crate::bus::Bus;
 use crate::console::ConsoleOutput;
 use crate::control::{self, import};
+use crate::courier::Courier;
 use crate::ending::Ending;
 use crate::ends::{self, Ends};
 use crate::kvm::{Cpus, Vm};
@@ -119,6 +121,13 @@ impl Machine {
         }
         if options.plan.is_some() {
             bus.add(MAILBOX, Arc::new(Mailbox::new(memory, endings.clone())));
+        }
+        if let Some(path) = &options.package {
+            let package = File::open(path).context("cannot open the package")?;
+            let results = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+            let date = Duration::from_secs(options.date);
+            let courier = Courier::new(memory, (package, results), date, endings.clone());
+            bus.add(Slot { address: redoubt_program::mailbox::ADDRESS, spi: 0 }, Arc::new(courier));
         }
 
         let cpus = Cpus::start(vcpus, bus, endings)?;

@@ -14,6 +14,10 @@ pub struct Options {
     pub plan: Option<PathBuf>,
     /// An inherited socket on which a realm arrives, in place of a plan.
     pub import: Option<RawFd>,
+    /// An encrypted program's package. `kernel` is then its runtime.
+    pub package: Option<PathBuf>,
+    /// What that program is told is the date, in seconds since 1970.
+    pub date: u64,
     /// The kernel's file.
     pub kernel: PathBuf,
     /// The initrd's file.
@@ -62,6 +66,8 @@ impl Options {
                 Long("kernel") => kernel = Some(parser.value()?.into()),
                 Long("initrd") => options.initrd = Some(parser.value()?.into()),
                 Long("append") => options.append = parser.value()?.string()?,
+                Long("package") => options.package = Some(parser.value()?.into()),
+                Long("date") => options.date = parser.value()?.parse()?,
                 Long("cpus") => cpus = Some(parser.value()?.parse()?),
                 Long("sve") => options.features.sve = Some(parser.value()?.parse()?),
                 Long("pmu") => options.features.pmu = true,
@@ -99,6 +105,14 @@ impl Options {
                 );
             }
             (kernel, cpus, is_realm) = (Some(PathBuf::new()), Some(0), true);
+        }
+        if options.package.is_some() {
+            let is_linux = options.initrd.is_some() || !options.append.is_empty();
+            let has_cpus = cpus.is_some() || options.features != CpuFeatures::default();
+            if is_linux || has_cpus || hash.is_some() || options.movable {
+                return Err("--package takes a runtime as --kernel, and fixes the rest".into());
+            }
+            (cpus, is_realm) = (Some(1), true);
         }
         if !is_realm && (hash.is_some() || personalization.is_some() || options.movable) {
             return Err("--hash, --personalization and --movable need --realm".into());

@@ -11,6 +11,7 @@ mod exit;
 pub mod gic;
 mod id_registers;
 mod memory;
+mod program;
 mod psci;
 mod rsi;
 pub mod syndrome;

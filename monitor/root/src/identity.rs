@@ -1,19 +1,22 @@
 //! The machine's keys. They never leave secure RAM: the RMM only asks for them to be used.
 
 mod platform_token;
-mod signer;
+mod worker;
 
 use curve25519_dalek::MontgomeryPoint;
 use p384::ecdsa::SigningKey;
 use redoubt_abi::boot::{BootFlags, Handover};
 use redoubt_abi::el3::Evidence;
 use redoubt_abi::keys::{FirmwareSecret, Purpose};
+use redoubt_abi::session;
 use redoubt_hal::layout::TASKS;
 use redoubt_hal::root;
 use spin::Mutex;
+use zerocopy::transmute;
 use zeroize::Zeroizing;
 
-use self::signer::{Digest, Signature, Signer};
+pub use self::worker::Job;
+use self::worker::{Product, Worker};
 use crate::trace::TRACED;
 
 pub struct Identity {
@@ -23,7 +26,7 @@ pub struct Identity {
     pub evidence: Evidence,
     /// The digest of the key that signs the firmware.
     pub vendor: [u8; 32],
-    signers: [Mutex<Signer>; TASKS],
+    workers: [Mutex<Worker>; TASKS],
 }
 
 impl Identity {
@@ -38,20 +41,32 @@ impl Identity {
             lasting_secret: boot.flags.contains(BootFlags::ROOT_OF_TRUST).then_some(secret),
             realm_key,
             vendor: boot.signer,
-            signers: core::array::from_fn(|_| Mutex::new(Signer::new())),
+            workers: core::array::from_fn(|_| Mutex::new(Worker::new())),
         }
     }
 
-    /// The realm key's signature of `digest`, or `None` if the caller has to ask again. The signature
-    /// is kept for one more call, unless this is the `last`.
-    pub fn sign(&'static self, digest: &Digest, last: bool) -> Option<Signature> {
-        // The digest chooses the signer, so that the caller finds it again from any CPU.
-        let mut signer = self.signers[digest[0] as usize % TASKS].try_lock()?;
-        let signature = signer.sign(&self.realm_key, digest)?;
+    /// The product of `job`, or `None` if the caller has to ask again. It is kept for one more call,
+    /// unless this is the `last`.
+    pub fn work(&'static self, job: Job, last: bool) -> Option<Product> {
+        // The job chooses the worker, so that the caller finds it again from any CPU.
+        let (Job::Sign([first, ..]) | Job::Agree([first, ..])) = job;
+        let mut worker = self.workers[first as usize % TASKS].try_lock()?;
+        let product = worker.work(job, move |job| self.perform(job))?;
         if last {
-            signer.forget();
+            worker.forget();
         }
-        Some(signature)
+        Some(product)
+    }
+
+    fn perform(&self, job: Job) -> Product {
+        match job {
+            Job::Sign(digest) => Some(transmute!(worker::sign(&self.realm_key, &digest))),
+            // The key is derived anew each time, so that no boot pays for it.
+            Job::Agree(peer) => {
+                let key = self.lasting_secret.as_ref()?.key(Purpose::Processor, &[]);
+                Some([*session::agree(&key, &peer)?; 2])
+            }
+        }
     }
 
     /// What was sealed unobserved does not open where somebody watches, nor the other way round.

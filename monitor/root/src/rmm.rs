@@ -3,11 +3,12 @@
 use redoubt_abi::call::{Outcome, Refusal, Registers, Status, Stop, Words, answer};
 use redoubt_abi::el3::{self, ERROR_INDEX, ERROR_NO_ROOT_OF_TRUST};
 use redoubt_abi::el3::{HOST_ARGUMENTS, HOST_RESULTS, INCOMPLETE};
-use redoubt_abi::{Pa, ultra};
+use redoubt_abi::{Pa, movable, ultra};
 use redoubt_hal::root::{self, RealmWorld, World};
 use zerocopy::{FromBytes, IntoBytes, transmute};
 
 use crate::Machine;
+use crate::identity::Job;
 use crate::trace::{self, TRACED};
 
 type Answer = [u64; HOST_RESULTS];
@@ -73,8 +74,8 @@ impl el3::Handler for Services {
     }
 
     fn sign(&mut self, digest: [u64; 6], half: u64) -> Outcome<[u64; 6], Answer> {
-        let signature = self.0.identity.sign(&transmute!(digest), half != 0);
-        Ok(part(&signature.ok_or(INCOMPLETE.because("interrupted"))?, half)?)
+        let signature = self.0.identity.work(Job::Sign(transmute!(digest)), half != 0).flatten();
+        Ok(part(signature.ok_or(INCOMPLETE.because("interrupted"))?.as_flattened(), half)?)
     }
 
     fn sealing_key(&mut self, context: [u64; 4]) -> Outcome<[u64; 4], Answer> {
@@ -92,6 +93,14 @@ impl el3::Handler for Services {
     fn agree(&mut self, peer: [u64; 4]) -> Outcome<[u64; 4], Answer> {
         let shared = self.0.identity.agree(transmute!(peer));
         Ok(transmute!(*shared.ok_or(ultra::ERROR_NO_ROOT_OF_TRUST.because("root_of_trust"))?))
+    }
+
+    /// A machine that opens no sealed image opens no program, and for the same reasons.
+    fn processor_secret(&mut self, peer: [u64; 6]) -> Outcome<[u64; 6], Answer> {
+        self.0.storage_access.as_ref().map_err(|failure| failure.status().because("trusted"))?;
+        let product = self.0.identity.work(Job::Agree(transmute!(peer)), true);
+        let product = product.ok_or(movable::AGAIN.because("interrupted"))?;
+        Ok(transmute!(product.ok_or(ultra::ERROR_INPUT.because("peer_valid"))?[0]))
     }
 
     fn read_vendor(&mut self) -> Outcome<[u64; 4], Answer> {

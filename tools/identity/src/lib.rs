@@ -20,6 +20,7 @@ mod folder;
 mod hex_bytes;
 mod key;
 mod machine;
+mod offer;
 mod owner;
 mod tpm;
 mod vendor;
@@ -37,6 +38,7 @@ pub use self::{
     folder::Folder,
     hex_bytes::Hex,
     machine::{Machine, Powered, Snapshot},
+    offer::Offer,
     owner::Owner,
     tpm::{Challenge, SWTPM, Swtpm},
     vendor::Vendor,

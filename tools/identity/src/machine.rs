@@ -119,6 +119,15 @@ impl Machine {
         })
     }
 
+    /// The certificates of its attestation key and of its processor's key, in PEM.
+    pub fn program_certificates(&self) -> Result<[String; 2]> {
+        self.attempt(|| {
+            let is_secure = self.fuses()?.enforced_signer().is_some();
+            ensure!(is_secure, "its secure boot is off, so it has no certified keys");
+            Ok([self.text(ATTESTATION_CERTIFICATE)?, self.text(PROCESSOR_CERTIFICATE)?])
+        })
+    }
+
     /// Installs `build`, signed by `vendor`, whatever the flash holds. It counts from the next boot.
     pub fn reflash(&self, vendor: &Vendor, build: &Build) -> Result<()> {
         self.attempt(|| {

@@ -6,11 +6,12 @@ use anyhow::Result;
 use redoubt_abi::ultra::personalization;
 use redoubt_protocol::host::{self, DiskId, GuestId, SealedSpec};
 
-use crate::{Machine, Owner, prepare::Ingredients, sealed::Sealed};
+use crate::{Machine, Owner, prepare::Ingredients, program::Loadable, sealed::Sealed};
 
 pub(crate) enum Boot {
     Plain(Box<Ingredients>),
     Sealed(Box<Sealed>),
+    Program(Box<Loadable>),
 }
 
 impl Boot {
@@ -18,6 +19,7 @@ impl Boot {
         match self {
             Self::Plain(plain) => plain.spec.cpus,
             Self::Sealed(sealed) => sealed.image.plan().cpus(),
+            Self::Program(_) => 1,
         }
     }
 
@@ -25,6 +27,7 @@ impl Boot {
         match self {
             Self::Plain(plain) => plain.spec.memory,
             Self::Sealed(sealed) => sealed.image.plan().memory(),
+            Self::Program(program) => program.memory(),
         }
     }
 
@@ -32,6 +35,7 @@ impl Boot {
         match self {
             Self::Plain(plain) => plain.has_agent,
             Self::Sealed(sealed) => sealed.image.manifest().agent,
+            Self::Program(_) => false,
         }
     }
 
@@ -39,6 +43,7 @@ impl Boot {
         match self {
             Self::Plain(plain) => plain.spec.is_movable(),
             Self::Sealed(sealed) => sealed.image.plan().is_movable(),
+            Self::Program(_) => false,
         }
     }
 
@@ -47,6 +52,7 @@ impl Boot {
         match self {
             Self::Plain(plain) => (plain.kernel.image().len() + plain.initrd.len()) as u64,
             Self::Sealed(sealed) => sealed.image.plan().as_bytes().len() as u64,
+            Self::Program(program) => program.size(),
         }
     }
 
@@ -74,6 +80,7 @@ impl Boot {
                 let spec = SealedSpec { memory, personalization, disks, movable };
                 machine.request(|stream| host::start_sealed(stream, spec, plan.as_bytes()))
             }
+            Self::Program(program) => program.start(machine),
         }
     }
 }

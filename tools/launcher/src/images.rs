@@ -107,6 +107,11 @@ impl Images {
         self.folder.join("pal-sdk")
     }
 
+    /// The runtime of encrypted programs.
+    pub fn runtime(&self) -> PathBuf {
+        self.folder.join("runtime.bin")
+    }
+
     /// The bare host, a payload.
     pub fn bare_host(&self) -> PathBuf {
         self.folder.join("bare.bin")

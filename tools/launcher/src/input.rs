@@ -8,6 +8,13 @@ use crate::Size;
 
 /// Reads a file or a pipe that holds between one byte and `limit`. Errors call it `what`.
 pub(crate) fn read(what: &str, path: &Path, limit: Size) -> Result<Vec<u8>> {
+    let bytes = read_any(what, path, limit)?;
+    ensure!(!bytes.is_empty(), "the {what} {} is empty", path.display());
+    Ok(bytes)
+}
+
+/// The same, but it may be empty.
+pub(crate) fn read_any(what: &str, path: &Path, limit: Size) -> Result<Vec<u8>> {
     let name = || format!("the {what} {}", path.display());
     let unreadable = || format!("cannot read {}", name());
     let too_large = || format!("{} is larger than {limit}", name());
@@ -18,7 +25,6 @@ pub(crate) fn read(what: &str, path: &Path, limit: Size) -> Result<Vec<u8>> {
     let mut bounded = file.take(limit.bytes().saturating_add(1));
     bounded.read_to_end(&mut bytes).with_context(unreadable)?;
     ensure!(bytes.len() as u64 <= limit.bytes(), too_large());
-    ensure!(!bytes.is_empty(), "{} is empty", name());
     Ok(bytes)
 }
 

@@ -7,6 +7,7 @@
 //! | Boot the KVM host, or join one that is up | [`Machine`] |
 //! | Start a realm or an ordinary VM on it | [`PreparedGuest`], then [`Guest`] |
 //! | Make a sealed image, or start one | [`seal`], [`PreparedGuest::sealed`] |
+//! | Seal an encrypted program, run it, or read its results | [`Program`], [`Package`], [`Results`] |
 //! | Run a command in a guest | [`Agent`] |
 //! | Run a PAL on the host | [`Pal`] |
 //! | Reach a guest that another process started | [`MachineFolder`], [`NamedGuest`] |
@@ -64,6 +65,7 @@ mod payload;
 mod prepare;
 mod probes;
 mod process;
+mod program;
 mod qemu;
 mod rootfs;
 mod sealed;
@@ -105,6 +107,7 @@ pub use self::{
     payload::{Transcript, run_payload},
     prepare::{GuestOptions, PreparedGuest},
     probes::Probes,
+    program::{Bill, Package, Program, ProgramOptions, Results},
     rootfs::Root,
     sealed::{ImageOptions, SealOptions, Secret, root_disk_of, seal},
     size::Size,

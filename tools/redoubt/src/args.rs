@@ -115,6 +115,9 @@ pub enum Verb {
     Inspect(Inspect),
     /// Let a sealed image open on a machine, or end that
     Authorize(Authorize),
+    /// Encrypt a static program for one run on one machine, run it with no guest kernel, and bill it
+    #[command(subcommand)]
+    Program(crate::program::Program),
     /// Change a machine's TPM seed, so that no lockbox made for it so far opens again
     Retire {
         #[command(flatten)]

@@ -18,6 +18,7 @@ mod measure;
 mod moving;
 mod named;
 mod pal;
+mod program;
 mod progress;
 mod run;
 mod runner;
@@ -91,6 +92,7 @@ fn main() {
         Verb::Seal(args) => scope::enter(None, move |_| seal::seal(&args)),
         Verb::Inspect(args) => scope::enter(None, move |_| inspect::inspect(&args)),
         Verb::Authorize(args) => scope::enter(None, move |_| authorize::authorize(&args)),
+        Verb::Program(verb) => program::enter(verb),
         Verb::Retire { machine, .. } => scope::enter(None, move |_| authorize::retire(&machine)),
         Verb::Keyserver(args) => keyserver::enter(args),
         Verb::FirmwareKeys { keys, identity } => {

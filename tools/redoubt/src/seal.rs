@@ -11,6 +11,7 @@ use clap::{
 };
 use redoubt_launcher::{Images, Root, SealOptions, Secret};
 
+pub use self::paths::is_same_file;
 use crate::{
     args::{GuestArgs, IdentityArgs, IgnoredMachine},
     progress,

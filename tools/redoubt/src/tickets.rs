@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use redoubt_launcher::{Images, MachineFolder, MachineOptions, Needs, StoredRealm};
+use redoubt_launcher::{Images, MachineFolder, MachineOptions, Needs, Package, StoredRealm};
 use serde_json::json;
 
 use crate::{
@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Debug, Args)]
 pub struct Tickets {
-    /// Give up this ticket, or that of this file. Its realm can then never be resumed. Repeatable
+    /// Give up this ticket, or that of this file. Its realm or program can then never run. Repeatable
     #[arg(long, value_name = "TICKET|FILE")]
     cancel: Vec<PathBuf>,
     /// Print JSON
@@ -31,11 +31,13 @@ pub struct Tickets {
 /// Only the monitor knows them, so this boots a machine that is off.
 pub fn tickets(scope: &Scope, args: &Tickets) -> Result<u8> {
     let path = args.machine.path()?;
-    machine::existing(&path)?;
+    let identity = machine::existing(&path)?;
     let folder = MachineFolder::create(&path)?;
     let ticket = |named: &PathBuf| match named.to_str().and_then(|text| text.parse().ok()) {
         Some(number) => Ok(number),
-        None => StoredRealm::ticket_of(named, &folder)
+        None => Package::ticket_of(named, &identity)
+            .transpose()
+            .unwrap_or_else(|| StoredRealm::ticket_of(named, &folder))
             .with_context(|| format!("cannot read the ticket of {}", named.display())),
     };
     let unwanted = args.cancel.iter().map(ticket).collect::<Result<Vec<u64>>>()?;

@@ -33,6 +33,11 @@ impl Cpu {
         Ok(Zeroizing::new(transmute!(pass_on(El3.agree(transmute!(*peer)))?)))
     }
 
+    /// Works on ECDH of the processor's key and `peer`. After `AGAIN`, the caller has to ask again.
+    pub fn processor_secret(&self, peer: &[u8; 48]) -> Result<Zeroizing<[u8; 48]>, Refusal> {
+        Ok(Zeroizing::new(transmute!(pass_on(El3.processor_secret(transmute!(*peer)))?)))
+    }
+
     /// The digest of the key of the machine's vendor.
     pub fn vendor(&self) -> Result<[u8; 32], Refusal> {
         Ok(transmute!(pass_on(El3.read_vendor())?))

@@ -119,6 +119,10 @@ impl realm::Handler for Session<'_, '_> {
     ) -> Outcome<u64, Exit> {
         self.convert_sectors(Direction::Decrypt, (key, batch), sector, count)
     }
+
+    fn session_key(&mut self, peer: [u64; 6]) -> Outcome<[u64; 4], Exit> {
+        Ok(self.open_session(&transmute!(peer))?)
+    }
 }
 
 /// What a realm says about a key that is to outlast it.

@@ -10,7 +10,7 @@ use redoubt_abi::token::cose::{self, Writer, Written};
 use redoubt_abi::token::{self, component, lifecycle, platform};
 use zerocopy::FromZeros;
 
-use super::signer;
+use super::worker;
 
 pub fn evidence(platform_key: &SigningKey, realm_key: &VerifyingKey, boot: &Handover) -> Evidence {
     let mut evidence = Evidence::new_zeroed();
@@ -20,7 +20,7 @@ pub fn evidence(platform_key: &SigningKey, realm_key: &VerifyingKey, boot: &Hand
     let mut buffer = [0; size_of::<Evidence>()];
     let machine = platform_key.verifying_key();
     let claims = cose::encode(&mut buffer, |writer| claims(writer, &challenge, machine, boot));
-    let signature = signer::sign(platform_key, &cose::digest(claims));
+    let signature = worker::sign(platform_key, &cose::digest(claims));
     let token = &mut evidence.platform_token;
     let size = cose::encode(token, |writer| cose::sign1(writer, claims, &signature)).len();
     evidence.platform_token_size = size as u32;

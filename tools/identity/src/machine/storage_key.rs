@@ -82,7 +82,7 @@ impl Machine {
         Ok(key.1)
     }
 
-    fn text(&self, name: &str) -> Result<String> {
+    pub(super) fn text(&self, name: &str) -> Result<String> {
         let file = self.read(name, SMALL_FILE)?;
         ensure!(file.is_ascii(), "its file `{name}` is damaged");
         Ok(String::from_utf8_lossy(&file).into_owned())

@@ -19,12 +19,12 @@ impl Machine {
         cancelled.map(drop).with_context(|| format!("cannot cancel ticket {ticket}"))
     }
 
-    pub(super) fn issue_ticket(&self) -> Result<u64> {
+    pub(crate) fn issue_ticket(&self) -> Result<u64> {
         Ok(self.request(host::issue_ticket)?.1)
     }
 
     /// Refuses a machine that cannot keep a ticket.
-    pub(super) fn lasting_identity(&self) -> Result<&Identity> {
+    pub(crate) fn lasting_identity(&self) -> Result<&Identity> {
         let Some(identity) = &self.hardware().identity else {
             bail!("with this --firmware or --qemu there is no root of trust, and so no ticket");
         };

@@ -84,7 +84,7 @@ impl PreparedGuest {
     pub fn image(&self) -> Option<&Image> {
         match &self.boot {
             Boot::Sealed(sealed) => Some(&sealed.image),
-            Boot::Plain(_) => None,
+            Boot::Plain(_) | Boot::Program(_) => None,
         }
     }
 

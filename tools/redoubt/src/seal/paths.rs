@@ -69,7 +69,7 @@ fn is_within(file: &Path, source: &Path) -> bool {
     place.is_some_and(|place| place.ancestors().any(|above| is_same_file(above, source)))
 }
 
-fn is_same_file(one: &Path, other: &Path) -> bool {
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
     let identify = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     identify(one).is_some_and(|file| identify(other) == Some(file))
 }
