@@ -3,6 +3,7 @@
 mod bench;
 mod busybox;
 mod checkout;
+mod cost_model;
 mod dist;
 mod export;
 mod guest_c;

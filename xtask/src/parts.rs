@@ -65,6 +65,10 @@ pub enum Part {
     Sysroot,
     /// The emulator without our patches, to compare with.
     UnpatchedQemu,
+    /// BusyBox on its own, for tests and benchmarks.
+    Busybox,
+    /// The plugin that models EDAP's costs, and its QEMU.
+    CostModel,
 }
 
 const NAMES: &[(&str, Part)] = &[
@@ -88,6 +92,8 @@ const NAMES: &[(&str, Part)] = &[
     ("debian-roots", Part::DebianRoots),
     ("sysroot", Part::Sysroot),
     ("unpatched-qemu", Part::UnpatchedQemu),
+    ("busybox", Part::Busybox),
+    ("cost-model", Part::CostModel),
 ];
 
 impl FromStr for Part {
@@ -167,6 +173,8 @@ impl Part {
             Self::UnpatchedQemu => {
                 files::link(&qemu::build_unpatched(checkout)?, &image("unpatched-qemu"))
             }
+            Self::Busybox => files::link(&crate::busybox::get(&checkout.cache)?, &image("busybox")),
+            Self::CostModel => crate::cost_model::build(checkout),
             Self::Linux => {
                 let kernel = linux::build(checkout)?;
                 files::link(&kernel.with_file_name(linux::SYMBOLS), &image("symbols/linux.elf"))?;

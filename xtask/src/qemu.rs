@@ -13,6 +13,8 @@ use crate::{files, patches};
 
 /// The emulator's file name.
 pub const PROGRAM: &str = "qemu-system-aarch64";
+/// That of the emulator of single programs.
+pub const USER_PROGRAM: &str = "qemu-aarch64";
 /// The folders of QEMU's patches.
 pub const PATCHES: &[&str] = &["qemu-patches"];
 
@@ -34,16 +36,9 @@ pub const PROJECT: Project = Project {
 const MESON: debian::Package =
     debian::Package { name: "meson", suite: "trixie", kind: debian::Kind::Binary("^meson$") };
 
-const OPTIONS: &[&str] = &[
-    "--target-list=aarch64-softmmu",
+const COMMON: &[&str] = &[
     "--without-default-features",
-    "--without-default-devices",
-    "--with-devices-aarch64=redoubt",
-    "--enable-system",
     "--enable-tcg",
-    "--enable-tpm",
-    "--enable-fdt=system",
-    "--enable-gcrypt",
     "--disable-debug-info",
     "--disable-docs",
     "--disable-download",
@@ -52,23 +47,57 @@ const OPTIONS: &[&str] = &[
     "--disable-werror",
 ];
 
+/// One configuration, which has a source tree of its own.
+struct Flavour {
+    name: &'static str,
+    program: &'static str,
+    options: &'static [&'static str],
+}
+
+const MACHINE: Flavour = Flavour {
+    name: "qemu",
+    program: PROGRAM,
+    options: &[
+        "--target-list=aarch64-softmmu",
+        "--without-default-devices",
+        "--with-devices-aarch64=redoubt",
+        "--enable-system",
+        "--enable-tpm",
+        "--enable-fdt=system",
+        "--enable-gcrypt",
+    ],
+};
+
+/// The hooks of plugins would slow the machine down.
+const USER: Flavour = Flavour {
+    name: "user-qemu",
+    program: USER_PROGRAM,
+    options: &["--target-list=aarch64-linux-user", "--enable-linux-user", "--enable-plugins"],
+};
+
 /// The emulator, from the cache or newly built.
 pub fn build(checkout: &Checkout) -> Result<PathBuf> {
-    build_with(checkout, &patches::series(&checkout.root, PATCHES)?)
+    build_with(checkout, &MACHINE, &patches::series(&checkout.root, PATCHES)?)
 }
 
 /// The same without any patch, to compare with.
 pub fn build_unpatched(checkout: &Checkout) -> Result<PathBuf> {
-    build_with(checkout, &[])
+    build_with(checkout, &MACHINE, &[])
 }
 
-fn build_with(checkout: &Checkout, series: &[Patch]) -> Result<PathBuf> {
-    let cache = &checkout.cache;
+/// One that runs a single Linux program, and loads plugins.
+pub fn build_for_plugins(checkout: &Checkout) -> Result<PathBuf> {
+    build_with(checkout, &USER, &[])
+}
+
+fn build_with(checkout: &Checkout, flavour: &Flavour, series: &[Patch]) -> Result<PathBuf> {
+    let (cache, &Flavour { name, program, .. }) = (&checkout.cache, flavour);
+    let options = [flavour.options, COMMON].concat();
     let source = Source::of(&PROJECT)?;
     let devices = files::read(&checkout.root.join("qemu-patches/devices.mak"))?;
-    let key = source.key()?.with_all(OPTIONS).with_all(series).with(&devices);
-    let result = cache.result("qemu", &key, "building QEMU", |step, out| {
-        let tree = Tree::open(cache, step, "qemu", &source)?;
+    let key = source.key()?.with_all(&options).with_all(series).with(&devices);
+    let result = cache.result(name, &key, "building QEMU", |step, out| {
+        let tree = Tree::open(cache, step, name, &source)?;
         tree.patch(step, series)?;
         let list = tree.source().join("configs/devices/aarch64-softmmu/redoubt.mak");
         files::write(&list, &devices)?;
@@ -80,12 +109,12 @@ fn build_with(checkout: &Checkout, series: &[Patch]) -> Result<PathBuf> {
             configure.env("PYTHONPATH", &modules).arg("--python=/usr/bin/python3");
             ninja.env("PYTHONPATH", &modules);
         }
-        tree.once("configured", &Key::default().with_all(OPTIONS), || {
+        tree.once("configured", &Key::default().with_all(&options), || {
             files::make_empty_folder(&tree.build())?;
-            step.run(configure.args(OPTIONS))
+            step.run(configure.args(&options))
         })?;
-        step.run(ninja.arg(crate::jobs()?).arg(PROGRAM))?;
-        files::copy(&tree.build().join(PROGRAM), &out.join(PROGRAM))
+        step.run(ninja.arg(crate::jobs()?).arg(program))?;
+        files::copy(&tree.build().join(program), &out.join(program))
     })?;
-    Ok(result.join(PROGRAM))
+    Ok(result.join(program))
 }

@@ -49,7 +49,7 @@ const SUITES: &[Suite] = &[
             Part::MACHINE,
             Part::OPTIONAL,
             &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor],
-            &[Part::Sysroot, Part::GuestHeaders],
+            &[Part::Sysroot, Part::GuestHeaders, Part::Busybox],
         ],
         slow_needs: &[&[Part::DebianRoots, Part::Bare, Part::Workloads]],
     },
@@ -61,7 +61,7 @@ const SUITES: &[Suite] = &[
         slow_needs: &[
             Part::MACHINE,
             &[Part::Bare, Part::Workloads, Part::DebianRoots, Part::UnpatchedQemu],
-            &[Part::GrantBench],
+            &[Part::GrantBench, Part::Busybox, Part::CostModel],
         ],
     },
     Suite { name: "doc", home: Home::Documentation, needs: &[], slow_needs: &[] },

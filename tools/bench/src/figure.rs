@@ -17,12 +17,14 @@ pub enum Kind {
     Share,
     /// Our cost itself, in its own unit, beside a baseline and a paper that have to be named.
     Pal,
+    /// A design's cycles over those of the plain core, in the model of EDAP. It has no target.
+    Model,
 }
 
 impl Kind {
     /// In the order in which they are shown.
-    pub const ALL: [Self; 5] =
-        [Self::Instructions, Self::SpeedUp, Self::Overhead, Self::Share, Self::Pal];
+    pub const ALL: [Self; 6] =
+        [Self::Instructions, Self::SpeedUp, Self::Overhead, Self::Share, Self::Pal, Self::Model];
 
     /// The name of its table and its plot.
     pub fn name(self) -> &'static str {
@@ -32,6 +34,7 @@ impl Kind {
             Self::Overhead => "overhead",
             Self::Share => "share",
             Self::Pal => "pal",
+            Self::Model => "model",
         }
     }
 }
@@ -44,7 +47,8 @@ pub struct Figure {
     /// What its value means.
     pub kind: Kind,
     /// The worst value that will do.
-    pub target: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<f64>,
     /// The unit of the costs.
     pub unit: String,
     /// Our cost in each round.
@@ -73,9 +77,15 @@ pub struct Published {
 
 impl Figure {
     /// A figure with our costs and the baseline's.
-    pub fn new(kind: Kind, name: &str, target: f64, unit: &str, costs: [&[f64]; 2]) -> Self {
+    pub fn new(
+        kind: Kind,
+        name: &str,
+        target: impl Into<Option<f64>>,
+        unit: &str,
+        costs: [&[f64]; 2],
+    ) -> Self {
         let [ours, baseline] = costs.map(<[f64]>::to_vec);
-        let (name, unit) = (name.to_owned(), unit.to_owned());
+        let (name, target, unit) = (name.to_owned(), target.into(), unit.to_owned());
         let (published, against, paper) = Default::default();
         Self { name, kind, target, unit, ours, baseline, published, against, paper }
     }
@@ -103,7 +113,7 @@ impl Figure {
         let Self { name, ours, baseline, .. } = self;
         let is_paired = ours.len() == baseline.len() || self.stands_alone();
         ensure!(!ours.is_empty() && is_paired, "{name} lacks a round's cost");
-        let mut numbers = ours.iter().chain(baseline).chain([&self.target]);
+        let mut numbers = ours.iter().chain(baseline).chain(&self.target);
         ensure!(
             numbers.all(|number| number.is_finite() && *number > 0.0),
             "{name} has a cost or a target that is no positive number: {ours:?}, {baseline:?}"
@@ -120,7 +130,7 @@ impl Figure {
         let values = rounds.map(|(&ours, &baseline)| match self.kind {
             Kind::Instructions | Kind::Pal => ours,
             Kind::SpeedUp => baseline / ours,
-            Kind::Overhead => ours / baseline,
+            Kind::Overhead | Kind::Model => ours / baseline,
             Kind::Share => 100.0 * ours / baseline,
         });
         Spread::of(&values.collect::<Vec<_>>())
@@ -129,7 +139,9 @@ impl Figure {
     /// Whether the median is at the target, or better.
     pub fn is_met(&self) -> bool {
         let value = self.value().median;
-        if self.kind == Kind::SpeedUp { value >= self.target } else { value <= self.target }
+        let meets =
+            |target| if self.kind == Kind::SpeedUp { value >= target } else { value <= target };
+        self.target.is_none_or(meets)
     }
 }
 

@@ -92,7 +92,7 @@ mod tests {
     #[test]
     fn only_the_marked_parts_of_the_page_are_rewritten() {
         let filled = fill(&page(), &report()).unwrap();
-        assert_eq!((filled.matches("Prose.\n").count(), filled.contains("stale")), (5, false));
+        assert_eq!((filled.matches("Prose.\n").count(), filled.contains("stale")), (6, false));
         assert!(filled.contains(&report().table(Kind::Overhead).unwrap()), "{filled}");
         assert!(filled.contains("`boot`: 2 rounds on an abacus."), "{filled}");
         assert!(filled.contains("overhead.svg") && !filled.contains("speed-up.svg"), "{filled}");

@@ -27,6 +27,7 @@ pub fn title(kind: Kind) -> Option<&'static str> {
         Kind::Instructions => Some("Instructions, as a fraction of those of Arm's firmware"),
         Kind::SpeedUp => Some("Times as fast"),
         Kind::Overhead => Some("Times as long in a realm"),
+        Kind::Model => Some("Times as many cycles with the engine, in the model"),
         Kind::Share | Kind::Pal => None,
     }
 }
@@ -35,7 +36,7 @@ pub fn title(kind: Kind) -> Option<&'static str> {
 struct Bar<'a> {
     figure: &'a Figure,
     value: Spread,
-    target: f64,
+    target: Option<f64>,
     label: String,
 }
 
@@ -47,12 +48,12 @@ impl<'a> Bar<'a> {
             _ => (1.0, format!("{median:.2}")),
         };
         let value = Spread { low: low / scale, median: median / scale, high: high / scale };
-        Self { figure, value, target: figure.target / scale, label }
+        Self { figure, value, target: figure.target.map(|target| target / scale), label }
     }
 
     fn reach(&self) -> f64 {
         let published = self.figure.published.iter().map(|paper| paper.overhead);
-        published.fold(self.value.high.max(self.target), f64::max)
+        published.chain(self.target).fold(self.value.high, f64::max)
     }
 }
 
@@ -100,7 +101,9 @@ fn draw_bars(area: &Area, bars: &[Bar], title: &str) -> Result<()> {
         let colour = if bar.figure.is_met() { MET } else { MISSED };
         plot.draw(&Rectangle::new([(0.0, y - 0.33), (median, y + 0.33)], colour.filled()))?;
         plot.draw(&PathElement::new([(low, y), (high, y)], BLACK.stroke_width(2)))?;
-        plot.draw(&(at(bar.target) + target_mark()))?;
+        if let Some(target) = bar.target {
+            plot.draw(&(at(target) + target_mark()))?;
+        }
         for paper in &bar.figure.published {
             plot.draw(&(at(paper.overhead) + paper_mark()))?;
         }
@@ -122,9 +125,11 @@ fn draw_legend(area: &Area, bars: &[Bar]) -> Result<()> {
     let at = |place: i32| EmptyElement::at((NAMES as i32 + 10 + 100 * place, LEGEND as i32 / 2));
     let label = |name| Text::new(name, (16, 0), text(HPos::Left));
     let swatch = |colour: RGBColor| Rectangle::new([(-10, -8), (10, 8)], colour.filled());
-    area.draw(&(at(0) + swatch(MET) + label("Met")))?;
-    area.draw(&(at(1) + swatch(MISSED) + label("Not met")))?;
-    area.draw(&(at(2) + target_mark() + label("Target")))?;
+    if bars.iter().any(|bar| bar.target.is_some()) {
+        area.draw(&(at(0) + swatch(MET) + label("Met")))?;
+        area.draw(&(at(1) + swatch(MISSED) + label("Not met")))?;
+        area.draw(&(at(2) + target_mark() + label("Target")))?;
+    }
     if bars.iter().any(|bar| bar.figure.ours.len() > 1) {
         let line = PathElement::new([(-10, 0), (10, 0)], BLACK.stroke_width(2));
         area.draw(&(at(3) + line + label("Range")))?;

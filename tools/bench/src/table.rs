@@ -28,12 +28,15 @@ fn cells(figure: &Figure) -> Vec<(&'static str, String)> {
     let baseline = if figure.stands_alone() { 0.0 } else { Spread::of(&figure.baseline).median };
     let met = ("Met", if figure.is_met() { "yes" } else { "**no**" }.to_owned());
     let costs = format!("{} against {} {unit}", number(ours), number(baseline));
+    let target = |show: fn(f64) -> String| ("Target", target.map(show).unwrap_or_default());
+    let papers = figure.published.iter().map(|p| format!("{} {:.2}", p.system, p.overhead));
+    let papers = papers.collect::<Vec<_>>().join(", ");
     let ratio = |heading| {
         vec![
             ("What", name.clone()),
             (heading, format!("{median:.2}")),
             ("Range", format!("{low:.2} to {high:.2}")),
-            ("Target", target.to_string()),
+            target(|it| it.to_string()),
             met.clone(),
             ("Median costs", costs.clone()),
         ]
@@ -42,7 +45,7 @@ fn cells(figure: &Figure) -> Vec<(&'static str, String)> {
         Kind::Instructions => vec![
             ("Call", format!("`{name}`")),
             ("Instructions", number(median)),
-            ("Target", number(*target)),
+            target(number),
             met,
             (
                 "Arm's firmware",
@@ -50,22 +53,24 @@ fn cells(figure: &Figure) -> Vec<(&'static str, String)> {
             ),
         ],
         Kind::SpeedUp => ratio("Times as fast"),
-        Kind::Overhead => {
-            let papers = figure.published.iter().map(|p| format!("{} {:.2}", p.system, p.overhead));
-            let papers = ("Papers", papers.collect::<Vec<_>>().join(", "));
-            [ratio("Times as long"), vec![papers]].concat()
-        }
+        Kind::Overhead => [ratio("Times as long"), vec![("Papers", papers)]].concat(),
+        Kind::Model => vec![
+            ("Engine and program", name.clone()),
+            ("Times as long", format!("{median:.2}")),
+            ("Costs", costs),
+            ("The paper's programs", papers),
+        ],
         Kind::Share => vec![
             ("What", name.clone()),
             ("Share", format!("{median:.2}%")),
-            ("Target", format!("{target}%")),
+            target(|it| format!("{it}%")),
             met,
             ("Sizes", costs),
         ],
         Kind::Pal => vec![
             ("What", name.clone()),
             ("Cost", format!("{} {unit}", number(median))),
-            ("Target", number(*target)),
+            target(number),
             met,
             ("Against", format!("{}: {}", figure.against, number(baseline))),
             ("The paper", figure.paper.clone()),

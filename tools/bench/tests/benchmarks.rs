@@ -51,11 +51,18 @@ mod slow {
         assert!(output.status.success());
 
         let (report, printed) = (Report::load(out.path()).unwrap(), output.stdout);
-        assert_eq!(Kind::ALL.map(|kind| report.figures(kind).len()), [11, 7, 23, 4, 4]);
+        assert_eq!(Kind::ALL.map(|kind| report.figures(kind).len()), [11, 7, 25, 4, 4, 20]);
         for kind in Kind::ALL {
             assert!(String::from_utf8_lossy(&printed).contains(&report.table(kind).unwrap()));
             let plot = out.path().join(kind.name()).with_extension("svg");
             assert_eq!(plot.exists(), !matches!(kind, Kind::Share | Kind::Pal));
+        }
+        // An engine that is nearer to the memory is used less often.
+        let costs: Vec<f64> =
+            report.figures(Kind::Model).iter().map(|it| it.value().median).collect();
+        let [units, buffered, registers, caches] = costs.as_chunks::<5>().0 else { panic!() };
+        for at in 0..5 {
+            assert!(units[at] > buffered[at] && registers[at] > caches[at] && caches[at] > 1.0);
         }
         let shares = report.figures(Kind::Share);
         assert!(shares.iter().all(|share| share.unit == "s" || share.is_met()));

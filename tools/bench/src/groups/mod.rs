@@ -5,6 +5,7 @@ mod boot;
 mod calls;
 mod compute;
 mod disks;
+mod edap;
 mod emulator;
 mod engine;
 mod grants;
@@ -55,12 +56,15 @@ pub enum Group {
     Pal,
     /// `run -- true` and xz with the memory-encryption engine, against without
     Engine,
+    /// Five programs in a model of EDAP's four places for an engine
+    Edap,
 }
 
 impl Group {
     /// The parts that `cargo xtask build` must have built.
     pub fn parts(self) -> Vec<&'static str> {
         let own: &[&str] = match self {
+            Self::Edap => return vec!["busybox", "cost-model"],
             Self::Calls => &["rmi-bench"],
             Self::Emulator => &["rmi-bench", "unpatched-qemu"],
             Self::Ranges | Self::Memory | Self::Pal => &["bare"],
@@ -91,6 +95,7 @@ impl Group {
             Self::Migration => migration::measure(lab),
             Self::Pal => pal::measure(lab),
             Self::Engine => engine::measure(lab),
+            Self::Edap => edap::measure(lab),
         }?;
         figures.iter().try_for_each(Figure::check)?;
         Ok(Measurement { group: self, computer: computer()?, figures })
