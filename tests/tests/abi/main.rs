@@ -90,7 +90,9 @@ fn run(path: &str, cpus: u32) {
 }
 
 fn pass_on_its_machine(name: &str, cpus: u32, change: impl FnOnce(&mut Hardware)) -> String {
-    let needs_tpm = ["tpm_bus::", "esm::", "transfer", "pal_sealing::"].iter().any(|start| name.starts_with(start));
+    let needs_tpm = ["tpm_bus::", "esm::", "transfer", "pal_sealing::", "sessions::"]
+        .iter()
+        .any(|start| name.starts_with(start));
     let change = |hardware: &mut Hardware| {
         hardware.cpus = cpus;
         change(hardware);

@@ -11,7 +11,7 @@ use std::{fs, thread};
 
 use redoubt_abi::esm::Operand;
 use redoubt_layout::{Role, SealedPlan};
-use redoubt_protocol::host::{self, GuestId, GuestSpec, Request, SealedSpec};
+use redoubt_protocol::host::{self, GuestId, GuestSpec, ProgramSpec, Request, SealedSpec};
 use redoubt_protocol::message::{read_array, receive_first, receive_reply, send_first, send_reply};
 use redoubt_protocol::stream::{Duplex, relay};
 use zerocopy::FromBytes;
@@ -55,6 +55,13 @@ impl SealedUpload {
     }
 }
 
+/// The same for an encrypted program.
+pub struct ProgramUpload {
+    pub spec: ProgramSpec,
+    pub runtime: Vec<u8>,
+    pub package: Vec<u8>,
+}
+
 /// Gets the owner's end and the agent's end of a channel.
 type Meddler = dyn Fn(&UnixStream, &UnixStream) -> io::Result<()> + Send + Sync;
 
@@ -68,6 +75,8 @@ pub enum Conduct {
     Start(fn(&mut Upload)),
     /// The same with a sealed image.
     StartSealed(Arc<dyn Fn(&mut SealedUpload) + Send + Sync>),
+    /// The same with an encrypted program.
+    StartProgram(Arc<dyn Fn(&mut ProgramUpload) + Send + Sync>),
     /// Leads every channel to this guest.
     Divert(GuestId),
     /// Does not just relay a channel.
@@ -235,6 +244,21 @@ impl HostileHost {
                     Err(error) => return send_reply::<()>(&mut client, Err(&error)),
                 };
                 self.memory.lock().unwrap().last_sealed_start = Some((upload, guest));
+                send_reply(&mut client, Ok(guest))?;
+                server
+            }
+            Request::StartProgram { spec, runtime_size, package_size } => {
+                send_reply(&mut client, Ok(()))?;
+                let runtime = read_vec(&mut client, runtime_size as usize)?;
+                let package = read_vec(&mut client, package_size as usize)?;
+                self.memory.lock().unwrap().capture.extend(&package);
+                let mut upload = ProgramUpload { spec, runtime, package };
+                if let Conduct::StartProgram(change) = conduct {
+                    change(&mut upload);
+                }
+                let (ProgramUpload { spec, runtime, package }, mut server) =
+                    (upload, self.stream()?);
+                let guest = host::start_program(&mut server, spec, &runtime, &package)?;
                 send_reply(&mut client, Ok(guest))?;
                 server
             }

@@ -24,6 +24,7 @@ mod monitor_disks;
 mod moving;
 mod pals;
 mod payloads;
+mod programs;
 mod refusals;
 mod rootfs;
 mod runner;

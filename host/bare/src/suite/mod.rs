@@ -51,6 +51,7 @@ mod rogue_realm;
 mod roots;
 mod rsi;
 mod scale;
+mod sessions;
 mod soak;
 mod stale;
 mod sve;
