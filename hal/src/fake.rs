@@ -3,11 +3,12 @@
 //! The granule locks are the real ones, so CPUs on several threads race as they do on the machine.
 
 mod keys;
+pub mod schedule;
 
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU8, AtomicU32};
+use std::sync::atomic::AtomicU32;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use redoubt_abi::el3::StorageAccess;
@@ -16,6 +17,7 @@ use redoubt_abi::rmi::{GicExit, Timers};
 use redoubt_abi::trace::Record;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 
+use self::schedule::AtomicU8;
 use crate::engine::Engine;
 use crate::granule::{Bytes, GranuleError, RangeLock, Space};
 use crate::layout::{GRANULE, Ram};

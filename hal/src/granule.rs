@@ -7,7 +7,9 @@ mod range;
 use core::marker::PhantomData;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
-use core::sync::atomic::{AtomicU8, Ordering};
+use core::sync::atomic::Ordering;
+#[cfg(target_os = "none")]
+use core::{hint::spin_loop, sync::atomic::AtomicU8};
 
 use redoubt_abi::{GRANULE_SIZE, Pa};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
@@ -15,6 +17,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, TryFromBytes};
 pub use self::range::RangeLock;
 use crate::Cpu;
 use crate::engine::Key;
+#[cfg(not(target_os = "none"))]
+use crate::fake::schedule::{AtomicU8, spin_loop};
 use crate::layout::{GRANULE, RAM_BASE};
 
 const LOCKED: u8 = 0x80;
@@ -75,7 +79,7 @@ fn acquire(word: &AtomicU8, state: u8) -> Result<(), GranuleError> {
     loop {
         match word.compare_exchange(free, held, Ordering::Acquire, Ordering::Relaxed) {
             Ok(_) => return Ok(()),
-            Err(found) if found == held => core::hint::spin_loop(),
+            Err(found) if found == held => spin_loop(),
             Err(_) => return Err(GranuleError::State),
         }
     }

@@ -24,6 +24,7 @@ const CARRIED: &[&str] = &[
     "host",
     "host-kernel-patches",
     "monitor",
+    "proof",
     "protocol",
     "qemu-patches",
     "rust-toolchain.toml",

@@ -12,6 +12,7 @@ mod linux;
 mod pals;
 mod parts;
 mod patches;
+mod prove;
 mod qemu;
 mod reference;
 #[cfg(test)]
@@ -42,7 +43,7 @@ use parts::Part;
 /// Redoubt's own failure, as opposed to that of a user's command or of a test.
 const SET_UP_FAILED: u8 = 125;
 
-const VERBS: [&str; 5] = ["build", "test", "lint", "bench", "dist"];
+const VERBS: [&str; 6] = ["build", "test", "lint", "prove", "bench", "dist"];
 
 const USAGE: &str = "\
 Usage: cargo xtask VERB [ARGUMENTS]
@@ -52,6 +53,7 @@ Usage: cargo xtask VERB [ARGUMENTS]
   build --into DIR      put all images that a user can need in a folder of their own
   test [--all] [NAME]   run the quick tests, all tests, or those whose name holds NAME
   lint                  check the format of all code, and run its linters
+  prove [--seed N]      check the proofs, and compare the monitor with their model
   bench [GROUP...]      measure Redoubt against its targets; see `bench --help`
   dist [--contact WHO]  make an archive that runs with no compiler; WHO answers its offer of source
 
@@ -77,7 +79,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
     let words: Vec<_> = arguments.iter().map(|a| a.to_string_lossy()).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     match words[..] {
-        ["build" | "test" | "lint" | "dist", "--help" | "-h"] => {
+        ["build" | "test" | "lint" | "prove" | "dist", "--help" | "-h"] => {
             eprintln!("{USAGE}");
             Ok(true)
         }
@@ -95,6 +97,9 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
         ["test", ref options @ ..] => test::run(&checkout, &test::Selection::parse(options)?),
         ["lint"] => lint::run(&checkout),
         ["lint", extra, ..] => bail!("`lint` takes no arguments, but got `{extra}`"),
+        ["prove"] => prove::run(&checkout, "1"),
+        ["prove", "--seed", seed] if seed.parse::<u64>().is_ok() => prove::run(&checkout, seed),
+        ["prove", ..] => bail!("usage: cargo xtask prove [--seed NUMBER]"),
         ["bench", ..] => match bench::run(&checkout, &arguments[1..])? {},
         ["dist"] | ["dist", "--contact", _] => {
             println!("{}", dist::make(&checkout, words.get(2).copied())?.display());

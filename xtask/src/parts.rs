@@ -63,6 +63,8 @@ pub enum Part {
     DebianRoots,
     /// Rust's library for arm64 Linux if the toolchain lacks it, for the tests.
     Sysroot,
+    /// The program that holds the monitor's extracted model, for the tests.
+    Model,
     /// The emulator without our patches, to compare with.
     UnpatchedQemu,
     /// BusyBox on its own, for tests and benchmarks.
@@ -91,6 +93,7 @@ const NAMES: &[(&str, Part)] = &[
     ("updated-monitor", Part::UpdatedMonitor),
     ("debian-roots", Part::DebianRoots),
     ("sysroot", Part::Sysroot),
+    ("model", Part::Model),
     ("unpatched-qemu", Part::UnpatchedQemu),
     ("busybox", Part::Busybox),
     ("cost-model", Part::CostModel),
@@ -193,6 +196,7 @@ impl Part {
                 Some(sysroot) => files::link(&sysroot, &image("sysroot")),
                 None => files::remove(&image("sysroot")),
             },
+            Self::Model => files::copy(&crate::prove::checker(checkout)?, &image("model")),
             Self::Monitor => monitor(checkout),
             Self::TracedMonitor => traced::build(checkout),
             Self::Reference => reference::build(checkout),

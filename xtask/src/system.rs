@@ -10,7 +10,8 @@ pub use redoubt_setup::packages::*;
 use crate::cache::Cache;
 
 /// All that the tests need.
-pub const FOR_TESTS: &[&[Package]] = &[RUN, ROOT_DISKS, KEY_SERVER, DEBUGGER, PROGRAM, BUILD, TEST];
+pub const FOR_TESTS: &[&[Package]] =
+    &[RUN, ROOT_DISKS, KEY_SERVER, DEBUGGER, PROGRAM, BUILD, TEST, PROOF];
 
 /// Installs the missing packages where it may, and otherwise fails and names them.
 pub fn require(cache: &Cache, lists: &[&[Package]]) -> Result<()> {

@@ -48,7 +48,7 @@ const SUITES: &[Suite] = &[
         needs: &[
             Part::MACHINE,
             Part::OPTIONAL,
-            &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor],
+            &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor, Part::Model],
             &[Part::Sysroot, Part::GuestHeaders, Part::Busybox],
         ],
         slow_needs: &[&[Part::DebianRoots, Part::Bare, Part::Workloads]],

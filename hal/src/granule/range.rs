@@ -1,13 +1,13 @@
 //! Locks on consecutive granules, which change state and address space together.
 
-use core::sync::atomic::{AtomicU8, Ordering};
+use core::sync::atomic::Ordering;
 
 use redoubt_abi::Pa;
 use redoubt_abi::measurement::{HashAlgorithm, Hasher};
 use redoubt_abi::ultra::MAX_RANGE;
 use zerocopy::IntoBytes;
 
-use super::{GranuleError, Lock, acquire};
+use super::{AtomicU8, GranuleError, Lock, acquire};
 use crate::Cpu;
 use crate::engine::Key;
 use crate::layout::GRANULE;

@@ -14,6 +14,8 @@
 
 mod esm;
 mod granule;
+#[cfg(not(target_os = "none"))]
+pub mod inspect;
 mod movable;
 mod owner;
 mod pal;

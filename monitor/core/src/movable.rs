@@ -41,10 +41,10 @@ pub enum Consent {
 #[derive(FromZeros, IntoBytes, Immutable, KnownLayout)]
 #[repr(C)]
 pub struct Movable {
-    consent: Consent,
-    pager: Pager,
+    pub consent: Consent,
+    pub pager: Pager,
     stream: Stream,
-    grants: [Slot; SLOTS],
+    pub grants: [Slot; SLOTS],
     log: Log,
     /// Wraps the keys of its disks. Zeros until it has one.
     handle_key: [u8; 32],
@@ -95,7 +95,7 @@ impl Extended {
         }
     }
 
-    fn name(&self) -> Name {
+    pub fn name(&self) -> Name {
         let rim = &self.realm.rim.as_bytes()[..self.realm.hash.digest_size()];
         movable::name(rim, &self.realm.rpv, &self.movable.naming_rem)
     }

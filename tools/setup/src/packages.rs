@@ -95,6 +95,14 @@ pub const LINT: &[Package] = &[
     Package("shellcheck", Program("shellcheck")),
 ];
 
+/// For `prove`, and for the tests of the model. Coq brings OCaml along.
+pub const PROOF: &[Package] = &[
+    Package("coq", Program("coqc")),
+    Package("gcc", Program("gcc")),
+    Package("libzarith-ocaml-dev", Installed),
+    Package("make", Program("make")),
+];
+
 /// For fetching and verifying the projects' own releases.
 pub const UPSTREAM: &[Package] = &[
     Package("bzip2", Program("bzip2")),
@@ -180,7 +188,7 @@ mod tests {
         let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/installing.md");
         let manual = std::fs::read_to_string(manual).unwrap();
         let for_users = [RUN, LIBRARIES, ROOT_DISKS, KEY_SERVER, DEBUGGER, PROGRAM, BUILD];
-        for list in for_users.into_iter().chain([TEST, LINT, UPSTREAM]) {
+        for list in for_users.into_iter().chain([TEST, LINT, PROOF, UPSTREAM]) {
             let cell = format!("| `{}` |", names(&[list]).join(" "));
             assert!(manual.contains(&cell), "docs/installing.md lacks {cell}");
         }

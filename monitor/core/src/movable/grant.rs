@@ -29,20 +29,20 @@ pub struct Terms {
 #[derive(Clone, Copy, FromZeros, IntoBytes, Immutable)]
 #[repr(C)]
 pub struct Slot {
-    base: Ipa,
-    label: u64,
-    peer: Name,
+    pub base: Ipa,
+    pub label: u64,
+    pub peer: Name,
     /// While it is connected: the other realm, and that one's slot.
-    peer_rd: Pa,
-    peer_slot: u16,
-    count: u16,
-    is_writable: bool,
-    state: GrantState,
+    pub peer_rd: Pa,
+    pub peer_slot: u16,
+    pub count: u16,
+    pub is_writable: bool,
+    pub state: GrantState,
     _padding: [u8; 2],
 }
 
 impl Slot {
-    fn is_connected(&self) -> bool {
+    pub fn is_connected(&self) -> bool {
         matches!(self.state, GrantState::Lending | GrantState::Borrowing)
     }
 }

@@ -21,7 +21,7 @@ use crate::rtt::{Entry, Level, Note, Walk};
 #[repr(C)]
 pub struct Pager {
     key: [u8; 32],
-    last_version: u64,
+    pub last_version: u64,
 }
 
 impl Pager {

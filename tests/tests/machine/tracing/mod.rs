@@ -1,5 +1,6 @@
 //! `--trace`, and `redoubt trace`.
 
+mod model;
 mod payloads;
 mod realms;
 

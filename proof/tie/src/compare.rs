@@ -1,0 +1,57 @@
+//! The monitor takes random steps, and the model takes the same. They must agree in every reply,
+//! and in the whole state after every step.
+
+use std::process::Command;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
+use redoubt_abi::{Pa, rmi};
+use redoubt_replay::Checker;
+
+use crate::host;
+use crate::pick::{GRANULES, chance};
+use crate::state::address;
+use crate::world::World;
+
+/// How many calls a machine takes before a new one starts.
+const EPISODE: u64 = 2000;
+
+/// Makes at least so many `calls`, of the host and of realms. `program` is the checker.
+pub fn run(program: &str, calls: u64) -> Result<()> {
+    control(Checker::start(&mut Command::new(program))?)?;
+
+    let checker = Checker::start(Command::new(program).arg("--every-branch"))?;
+    let (mut checker, mut made) = World::run(checker, 3200, host::fill_with_recs);
+    let mut machines = 1;
+    while made < calls && !checker.has_stopped() {
+        // Few granules make calls meet, and are quick to compare. A block needs more.
+        let granules = if machines % 100 == 1 { 1024 } else { GRANULES };
+        let more;
+        (checker, more) = World::run(checker, granules, |world| episode(world, granules));
+        (made, machines) = (made + more, machines + 1);
+    }
+    let report = checker.finish()?;
+    print!("The monitor took {made} calls, on {machines} machines.\n{report}");
+    Ok(())
+}
+
+fn episode(world: &Rc<World>, granules: u64) {
+    while world.calls.get() < EPISODE {
+        if granules > GRANULES && chance(1) {
+            host::fold_a_block(world);
+        }
+        host::act(world, world.calls.get() > EPISODE * 7 / 8);
+    }
+}
+
+/// Shows that the comparison can fail: one byte changes behind the model's back.
+fn control(checker: Checker) -> Result<()> {
+    let (checker, _) = World::run(checker, GRANULES, |world| {
+        world.monitor.machine.host_access(Pa(address(GRANULES - 1)), |bytes| bytes[4095] = 1);
+        world.call(rmi::GRANULE_DELEGATE, &[address(0)]);
+    });
+    let outcome = checker.finish();
+    let has_noticed = matches!(&outcome, Err(error) if error.to_string().contains("in granule"));
+    ensure!(has_noticed, "the checker has missed a change of state: {outcome:?}");
+    Ok(())
+}
