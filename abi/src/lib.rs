@@ -14,6 +14,7 @@
 
 #![no_std]
 #![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "all"), allow(unused_imports, reason = "some extension uses it"))]
 
 mod address;
 pub mod boot;

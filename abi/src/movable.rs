@@ -3,9 +3,13 @@
 //!
 //! `docs/movable.md` has the protocols.
 
+#[cfg(feature = "movable")]
 pub mod audit;
+#[cfg(feature = "disks")]
 pub mod disk;
+#[cfg(feature = "movable")]
 pub mod grant;
+#[cfg(feature = "movable")]
 pub mod transfer;
 
 use sha2::{Digest, Sha256};

@@ -3,8 +3,11 @@
 //! The calls in this module are a PAL's own. The host's are [`SLAUNCH`](crate::ultra::host::SLAUNCH)
 //! and those after it. `docs/pal-calls.md` has the life cycle.
 
+#[cfg(feature = "pal")]
 mod block;
+#[cfg(feature = "pal")]
 mod file;
+#[cfg(feature = "pal")]
 pub mod quote;
 mod sealed;
 
@@ -12,7 +15,9 @@ use core::ops::RangeInclusive;
 
 use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
+#[cfg(feature = "pal")]
 pub use self::block::ControlBlock;
+#[cfg(feature = "pal")]
 pub use self::file::{Header, Identity, Malformed, identity};
 pub use self::sealed::{SealFlags, Sealed, SealedHeader};
 use crate::call::{Secret, Status, calls};

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use crate::checkout::Checkout;
 use crate::source::{Project, Source};
 use crate::tree::Tree;
-use crate::{conda, files, linux, parts, patches, qemu, rust, system, tether};
+use crate::{conda, extensions, files, linux, parts, patches, qemu, rust, system, tether};
 
 const ACTIONLINT_VERSION: &str = "1.7.12";
 const WORKFLOWS: &[&str] = &[".github/workflows/*.yml", "docs/examples/*.yml"];
@@ -45,6 +45,12 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
     for (target, tests) in [(rust::LINUX, all)].into_iter().chain(bare) {
         let mut clippy = target.cargo(checkout, "clippy", target.packages)?;
         check(&format!("clippy of {}", target.packages.join(", ")), clippy.args(tests).args(deny))?;
+    }
+
+    for names in [&[][..]].into_iter().chain(extensions::ALL.chunks(1)) {
+        let mut clippy = rust::BARE_METAL.cargo(checkout, "clippy", &["redoubt-rmm"])?;
+        clippy.args(extensions::options(names)).args(deny);
+        check(&format!("clippy of the monitor with only {names:?}"), &mut clippy)?;
     }
 
     let mut doc = rust::native(checkout, "doc");

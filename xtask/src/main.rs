@@ -6,6 +6,7 @@ mod checkout;
 mod cost_model;
 mod dist;
 mod export;
+mod extensions;
 mod guest_c;
 mod lint;
 mod linux;
@@ -50,6 +51,7 @@ Usage: cargo xtask VERB [ARGUMENTS]
 
   build [PART...]       build these parts, or all that `run` needs
   build --sizes         report the monitor's code size, stack depth and lines of code
+  build --extensions    report what each of its extensions adds
   build --into DIR      put all images that a user can need in a folder of their own
   test [--all] [NAME]   run the quick tests, all tests, or those whose name holds NAME
   lint                  check the format of all code, and run its linters
@@ -89,6 +91,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
         }
         ["build"] => parts::build(&checkout, Part::MACHINE).map(|()| true),
         ["build", "--sizes"] => sizes::report(&checkout),
+        ["build", "--extensions"] => extensions::report(&checkout).map(|()| true),
         ["build", "--into", _] => export::images(&checkout, arguments[2].as_ref()).map(|()| true),
         ["build", ref names @ ..] => {
             let wanted: Result<Vec<Part>> = names.iter().map(|name| name.parse()).collect();

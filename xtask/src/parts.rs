@@ -1,6 +1,6 @@
 //! The parts of a machine: which a verb needs, and how each gets into the folder of images.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 use std::sync::mpsc;
@@ -13,8 +13,8 @@ use zerocopy::IntoBytes;
 use crate::checkout::Checkout;
 use crate::step::Step;
 use crate::{
-    busybox, files, guest_c, linux, pals, qemu, reference, rootfs, rust, spelling, system, traced,
-    update, workloads,
+    busybox, extensions, files, guest_c, linux, pals, qemu, reference, rootfs, rust, spelling,
+    system, traced, update, workloads,
 };
 
 /// The programs in the flash, in order.
@@ -59,6 +59,8 @@ pub enum Part {
     DebianKernel,
     /// A firmware update, for the tests.
     UpdatedMonitor,
+    /// The monitor with no extension, for the tests.
+    StandardMonitor,
     /// Debian's Python and `cryptsetup`, each as a root file system, for tests and benchmarks.
     DebianRoots,
     /// Rust's library for arm64 Linux if the toolchain lacks it, for the tests.
@@ -91,6 +93,7 @@ const NAMES: &[(&str, Part)] = &[
     ("workloads", Part::Workloads),
     ("debian-kernel", Part::DebianKernel),
     ("updated-monitor", Part::UpdatedMonitor),
+    ("standard-monitor", Part::StandardMonitor),
     ("debian-roots", Part::DebianRoots),
     ("sysroot", Part::Sysroot),
     ("model", Part::Model),
@@ -201,6 +204,7 @@ impl Part {
             Self::TracedMonitor => traced::build(checkout),
             Self::Reference => reference::build(checkout),
             Self::UpdatedMonitor => update::build(checkout),
+            Self::StandardMonitor => extensions::build_standard(checkout),
             Self::Rootfs => root_file_systems(checkout).and_then(|()| loader(checkout)),
             Self::Runtime => crate::runtime::build(checkout),
             Self::Redoubt => {
@@ -252,7 +256,7 @@ pub fn build(checkout: &Checkout, parts: &[Part]) -> Result<()> {
 
 fn monitor(checkout: &Checkout) -> Result<()> {
     let step = checkout.step("monitor", "building the monitor")?;
-    step.run(&mut stages_builder(checkout, checkout, &step)?)?;
+    step.run(stages_builder(checkout, checkout, &step)?.args(extensions::chosen()?))?;
     place_firmware(&step, &rust::monitor(checkout).output(checkout), &checkout.images())
 }
 
@@ -261,6 +265,32 @@ pub fn stages_builder(source: &Checkout, checkout: &Checkout, step: &Step) -> Re
     let mut cargo = rust::monitor(checkout).builder(source, &STAGES)?;
     link_crypto(checkout, step, &mut cargo)?;
     Ok(cargo)
+}
+
+/// Builds the [`STAGES`] with these `options` of Cargo's. Returns their folder, below one of this
+/// `name`. What the options do not concern is compiled only once.
+pub fn build_variant(
+    checkout: &Checkout,
+    step: &Step,
+    name: &str,
+    options: &[String],
+) -> Result<PathBuf> {
+    let apart = Checkout { target: checkout.target.join(name), ..checkout.clone() };
+    let mut cargo = stages_builder(&apart, checkout, step)?;
+    if std::env::var_os("CARGO_BUILD_BUILD_DIR").is_none() {
+        cargo.env("CARGO_BUILD_BUILD_DIR", &checkout.target);
+    }
+    step.run(cargo.args(options))?;
+    Ok(rust::monitor(checkout).output(&apart))
+}
+
+/// Makes a folder of images with this `name`: the firmware in `built`, and links to the others.
+pub fn place_machine(checkout: &Checkout, step: &Step, built: &Path, name: &str) -> Result<()> {
+    let images = checkout.images().join(name);
+    for other in [qemu::PROGRAM, "Image", "host.cpio", "guest.cpio", "bare.bin"] {
+        files::link(&Path::new("..").join(other), &images.join(other))?;
+    }
+    place_firmware(step, built, &images)
 }
 
 /// Builds the cryptography, and tells `cargo` where it is.

@@ -65,8 +65,8 @@ pub fn checker(checkout: &Checkout) -> Result<PathBuf> {
 /// Builds the program that holds the monitor, on the fake machine.
 fn tie(checkout: &Checkout) -> Result<PathBuf> {
     let step = checkout.step("tie", "building the monitor for this computer")?;
-    step.run(rust::native(checkout, "build").args(["--release", "--package=redoubt-tie"]))?;
-    Ok(checkout.target.join("release/redoubt-tie"))
+    step.run(rust::native(checkout, "build").args(["--profile=tie", "--package=redoubt-tie"]))?;
+    Ok(checkout.target.join("tie/redoubt-tie"))
 }
 
 /// Has Coq check every proof, and say what each theorem rests on.

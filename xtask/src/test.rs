@@ -49,7 +49,7 @@ const SUITES: &[Suite] = &[
             Part::MACHINE,
             Part::OPTIONAL,
             &[Part::RmiBench, Part::DebianKernel, Part::UpdatedMonitor, Part::Model],
-            &[Part::Sysroot, Part::GuestHeaders, Part::Busybox],
+            &[Part::Sysroot, Part::GuestHeaders, Part::Busybox, Part::StandardMonitor],
         ],
         slow_needs: &[&[Part::DebianRoots, Part::Bare, Part::Workloads]],
     },

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 use crate::checkout::Checkout;
-use crate::{files, parts, qemu, rust};
+use crate::{files, parts, rust};
 
 /// Every stage links `hal`, so this changes them all.
 const CHANGE: &str = "\n#[used]\nstatic UPDATED: [u8; 24] = *b\"this hal has been edited\";\n";
@@ -26,12 +26,7 @@ pub fn build(checkout: &Checkout) -> Result<()> {
     // The checkout's own build folder has the dependencies' objects already.
     let mut cargo = parts::stages_builder(&copy, checkout, &step)?;
     step.run(cargo.env("CARGO_BUILD_BUILD_DIR", &checkout.target))?;
-
-    let images = checkout.images().join("updated");
-    for name in [qemu::PROGRAM, "Image", "host.cpio", "guest.cpio", "bare.bin"] {
-        files::link(&Path::new("..").join(name), &images.join(name))?;
-    }
-    parts::place_firmware(&step, &rust::monitor(checkout).output(&copy), &images)
+    parts::place_machine(checkout, &step, &rust::monitor(checkout).output(&copy), "updated")
 }
 
 /// The manifest of the copy. Another version keeps its objects apart from those of the original.

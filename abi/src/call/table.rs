@@ -2,22 +2,22 @@
 //!
 //! One `calls!` table gives an interface its function numbers, a `Handler` trait with a `dispatch`
 //! function for the callee, a `Client` trait with a stub for each call, and its entries in the
-//! [catalog](crate::catalog).
+//! [catalog](crate::catalog). A call `with` an extension exists only with that Cargo feature.
 
 /// Declares an interface. See the [module](self).
 macro_rules! calls {
     ($(
         $(#[doc = $doc:literal])*
-        $NAME:ident = $number:literal,
+        $NAME:ident = $number:literal $(with $extension:literal)?,
         fn $name:ident($($argument:ident: $Argument:ty),*) -> ($($result:ident: $Result:ty),*);
     )*) => {
         $($(#[doc = $doc])* pub const $NAME: u32 = $number;)*
 
         /// The numbers of all its calls.
-        pub const CALLS: &[u32] = &[$($NAME),*];
+        pub const CALLS: &[u32] = &[$($(#[cfg(feature = $extension)])? $NAME),*];
 
         /// Its calls, as data.
-        pub const DECLARATIONS: &[$crate::catalog::Call] = &[$($crate::catalog::Call {
+        pub const DECLARATIONS: &[$crate::catalog::Call] = &[$($(#[cfg(feature = $extension)])? $crate::catalog::Call {
             name: stringify!($NAME),
             number: $NAME,
             doc: concat!($($doc),*),
@@ -38,6 +38,7 @@ macro_rules! calls {
             $(
                 $(#[doc = $doc])*
                 #[doc = concat!("\n\nResults: (", stringify!($($result),*), ").")]
+                $(#[cfg(feature = $extension)])?
                 fn $name(&mut self, $($argument: $Argument),*)
                     -> $crate::call::Outcome<($($Result),*), Self::Deferral>;
             )*
@@ -63,7 +64,7 @@ macro_rules! calls {
         ) -> Result<(), H::Deferral> {
             use $crate::call::{Status, Stop, Words, answer};
             match $crate::smccc::function(registers) {
-                $($NAME => {
+                $($(#[cfg(feature = $extension)])? $NAME => {
                     let ($($argument,)*) = Words::read(&registers[1..]);
                     match handler.$name($($argument),*) {
                         Ok(results) => answer(registers, Status::SUCCESS, results),
@@ -86,6 +87,7 @@ macro_rules! calls {
             $(
                 $(#[doc = $doc])*
                 #[doc = concat!("\n\nResults: (", stringify!($($result),*), ").")]
+                $(#[cfg(feature = $extension)])?
                 #[inline]
                 fn $name(&self, $($argument: $Argument),*) -> $crate::call::Reply<($($Result),*)> {
                     use $crate::call::{Registers, Reply, Status, Words};

@@ -122,6 +122,10 @@ impl Cpu {
         translation::check_features();
         let capabilities = capabilities();
         let engine = (El3.has_engine().results != 0).then_some(Engine(()));
+        assert!(
+            cfg!(feature = "engine") || engine.is_none(),
+            "this RMM was built without `engine`"
+        );
         let last_rec = Cell::default();
         Self { index, granule_table, capabilities, engine, slots, window, last_rec }
     }
@@ -129,7 +133,7 @@ impl Cpu {
     /// The machine's memory-encryption engine, if it has one.
     #[inline]
     pub fn engine(&self) -> Option<Engine> {
-        self.engine
+        self.engine.filter(|_| cfg!(feature = "engine"))
     }
 
     /// What this CPU has.

@@ -21,6 +21,7 @@
 //! first transition. A lock waits only for a granule that is in the state asked for, so the host
 //! cannot upset this order with its choice of addresses.
 
+#[cfg(feature = "pal")]
 mod protected;
 mod range;
 
@@ -37,9 +38,9 @@ use redoubt_hal::granule::{Bytes, GranuleError, Lock, Mapped, Storable};
 use redoubt_hal::vcpu::{Vcpu, Vectors};
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
+#[cfg(feature = "pal")]
 pub use self::protected::{Protected, unprotect};
 pub use self::range::{DataRange, DelegatedRange, delegate, undelegate};
-use crate::pal::Pal;
 use crate::realm::{Extended, Realm};
 use crate::rec::Rec;
 use crate::rtt::{ENTRIES, Table};
@@ -78,8 +79,9 @@ contents! {
     RecAux: Token,
     Rtt: Table,
     Data: Data,
-    Pal: Pal,
 }
+#[cfg(feature = "pal")]
+contents! { Pal: crate::pal::Pal, }
 
 /// A realm's memory, which its CPUs may be using.
 #[derive(FromBytes, IntoBytes, KnownLayout)]

@@ -11,7 +11,7 @@ use zerocopy::transmute;
 use crate::granule::Guard;
 use crate::realm::{Extended, RealmState};
 use crate::rec::{PendingKind, Rec};
-use crate::vmid::Vmids;
+use crate::rmi::Shared;
 
 const PAGE: u64 = GRANULE_SIZE as u64;
 
@@ -72,8 +72,8 @@ pub fn rec(cpu: &Cpu, rec: Pa, words: &mut impl Extend<u64>) {
 }
 
 /// The VMIDs that are taken, in order.
-pub fn vmids(vmids: &Vmids) -> impl Iterator<Item = u64> {
-    let words = vmids.0.iter().map(|word| word.load(core::sync::atomic::Ordering::Relaxed));
+pub fn vmids(shared: &Shared) -> impl Iterator<Item = u64> {
+    let words = shared.vmids.0.iter().map(|word| word.load(core::sync::atomic::Ordering::Relaxed));
     let in_use = (0_u64..).zip(words).filter(|&(_, word)| word != 0);
     in_use.flat_map(|(index, word)| {
         (0..64).filter(move |bit| word >> bit & 1 == 1).map(move |bit| 64 * index + bit)

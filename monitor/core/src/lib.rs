@@ -8,16 +8,25 @@
 //! 4. `run`: a realm's traps and calls. `run::exit` lists all that a realm shows to its host.
 //! 5. `esm` and `movable`: sealed images, and realms that the host may page, move and connect.
 //! 6. `pal`: tiny realms that one call builds, runs and takes apart.
+//!
+//! The last two steps are extensions, each of which is a Cargo feature.
 
 #![no_std]
 #![forbid(unsafe_code)]
+#![cfg_attr(
+    not(feature = "all"),
+    allow(dead_code, unused_imports, reason = "some extension uses it")
+)]
 
+#[cfg(feature = "esm")]
 mod esm;
 mod granule;
-#[cfg(not(target_os = "none"))]
+#[cfg(all(feature = "all", not(target_os = "none")))]
 pub mod inspect;
+#[cfg(feature = "movable")]
 mod movable;
 mod owner;
+#[cfg(feature = "pal")]
 mod pal;
 mod realm;
 mod rec;
@@ -28,6 +37,4 @@ mod token;
 mod trace;
 mod vmid;
 
-pub use pal::Pals;
-pub use rmi::Rmm;
-pub use vmid::Vmids;
+pub use rmi::{Rmm, Shared};

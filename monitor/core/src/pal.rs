@@ -109,8 +109,8 @@ fn end(rmm: &Rmm, pal: &Taken, ending: Ending) {
     if let Some(engine) = rmm.cpu.engine() {
         engine.forget(translation.key());
     }
-    rmm.vmids.free(translation.vmid);
-    rmm.pals.sepcrs.close(rmm.cpu, pal.sepcr, ending);
+    rmm.shared.vmids.free(translation.vmid);
+    rmm.shared.pals.sepcrs.close(rmm.cpu, pal.sepcr, ending);
 }
 
 fn sha256(cpu: &Cpu, head: &[u8], tail: &[u8]) -> [u8; 32] {

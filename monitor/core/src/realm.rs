@@ -8,9 +8,7 @@ use redoubt_hal::Cpu;
 use redoubt_hal::vcpu::Options;
 use zerocopy::{Immutable, IntoBytes, KnownLayout, TryFromBytes};
 
-use crate::esm::Esm;
 use crate::granule::{Guard, conditions};
-use crate::movable::Movable;
 use crate::rtt::Stage2;
 
 /// Where a realm is in its life. It moves down this list, except from `Paused` back to `Active`.
@@ -58,8 +56,10 @@ pub struct Realm {
 #[repr(C)]
 pub struct Extended {
     pub realm: Realm,
-    pub esm: Esm,
-    pub movable: Movable,
+    #[cfg(feature = "esm")]
+    pub esm: crate::esm::Esm,
+    #[cfg(feature = "movable")]
+    pub movable: crate::movable::Movable,
 }
 
 impl Realm {

@@ -7,6 +7,7 @@ mod realm;
 mod rec;
 mod ripas;
 mod rtt;
+#[cfg(feature = "ultracalls")]
 mod ultra;
 mod unprotected;
 
@@ -19,8 +20,6 @@ use redoubt_hal::Cpu;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::granule::{self, Conditions};
-use crate::movable::audit;
-use crate::pal::Pals;
 use crate::realm::Realm;
 use crate::rec::{MAX_RECS_ORDER, aux_count};
 use crate::rtt::MAX_IPA_WIDTH;
@@ -31,10 +30,27 @@ use crate::vmid::Vmids;
 pub struct Rmm<'a> {
     /// That CPU.
     pub cpu: &'a Cpu,
-    /// Shared by all CPUs.
-    pub vmids: &'a Vmids,
-    /// Shared too.
-    pub pals: &'a Pals,
+    /// The same for all CPUs.
+    pub shared: &'a Shared,
+}
+
+/// All that the monitor keeps outside granules.
+#[derive(Default)]
+pub struct Shared {
+    pub(crate) vmids: Vmids,
+    #[cfg(feature = "pal")]
+    pub(crate) pals: crate::pal::Pals,
+}
+
+impl Shared {
+    /// Nothing is in use.
+    pub const fn new() -> Self {
+        Self {
+            vmids: Vmids::new(),
+            #[cfg(feature = "pal")]
+            pals: crate::pal::Pals::new(),
+        }
+    }
 }
 
 impl Rmm<'_> {
@@ -44,10 +60,12 @@ impl Rmm<'_> {
         let (tracer, function) = (Tracer::of_host(self.cpu), smccc::function(registers));
         tracer.call(registers);
         let mut condition = None;
-        let Ok(()) = if redoubt_abi::ultra::FUNCTIONS.contains(&function) {
-            redoubt_abi::ultra::host::dispatch_and_explain(self, registers, &mut condition)
-        } else {
-            rmi::dispatch_and_explain(self, registers, &mut condition)
+        let Ok(()) = match function {
+            #[cfg(feature = "ultracalls")]
+            _ if redoubt_abi::ultra::FUNCTIONS.contains(&function) => {
+                redoubt_abi::ultra::host::dispatch_and_explain(self, registers, &mut condition)
+            }
+            _ => rmi::dispatch_and_explain(self, registers, &mut condition),
         };
         tracer.refusal(condition);
         tracer.answer(function, registers);
@@ -82,9 +100,10 @@ pub fn copy_in<T: FromBytes + IntoBytes>(
 impl rmi::Handler for Rmm<'_> {
     type Deferral = Infallible;
 
+    #[cfg(feature = "movable")]
     #[inline(always)]
     fn refused(&mut self, registers: &Registers, why: Refusal) {
-        audit::record(self.cpu, registers, why);
+        crate::movable::audit::record(self.cpu, registers, why);
     }
 
     #[inline]
@@ -107,7 +126,7 @@ impl rmi::Handler for Rmm<'_> {
     }
 
     fn realm_create(&mut self, rd: Pa, params: Pa) -> Outcome<()> {
-        realm::create(self.cpu, self.vmids, rd, params)
+        realm::create(self.cpu, &self.shared.vmids, rd, params)
     }
 
     fn realm_activate(&mut self, rd: Pa) -> Outcome<()> {
@@ -115,7 +134,7 @@ impl rmi::Handler for Rmm<'_> {
     }
 
     fn realm_destroy(&mut self, rd: Pa) -> Outcome<()> {
-        realm::destroy(self.cpu, self.vmids, rd)
+        realm::destroy(self.cpu, &self.shared.vmids, rd)
     }
 
     fn rec_aux_count(&mut self, rd: Pa) -> Outcome<u64> {

@@ -5,17 +5,21 @@
 
 mod abort;
 mod debug;
+#[cfg(feature = "disks")]
 mod disk;
+#[cfg(feature = "esm")]
 mod esm;
 mod exit;
 pub mod gic;
 mod id_registers;
 mod memory;
+#[cfg(feature = "programs")]
 mod program;
 mod psci;
 mod rsi;
 pub mod syndrome;
 mod sysreg;
+#[cfg(feature = "ultracalls")]
 mod ultra;
 
 use redoubt_abi::call::{Refusal, Registers, Status, Words, answer};
@@ -136,7 +140,10 @@ impl<'a> Session<'a, '_> {
                 self.answer(Status(smccc::REVISION), ());
                 Ok(())
             }
+            #[cfg(feature = "ultracalls")]
             None => self.dispatch(ultracalls::dispatch_and_explain),
+            #[cfg(not(feature = "ultracalls"))]
+            None => self.dispatch(redoubt_abi::rsi::dispatch_and_explain),
         }
     }
 
@@ -182,7 +189,9 @@ impl<'a> Session<'a, '_> {
 
     /// The same, for a call that gives the realm a token, a key or a secret.
     fn trusted_realm(&self) -> Guard<'a, Extended> {
+        #[cfg_attr(not(feature = "movable"), expect(unused_mut, reason = "there is no consent"))]
         let mut this = Guard::<Extended>::follow(self.cpu, self.rec.owner);
+        #[cfg(feature = "movable")]
         this.settle_consent();
         this
     }

@@ -4,7 +4,7 @@ use core::sync::atomic::{AtomicU64, Ordering};
 
 const WORDS: usize = (u16::MAX as usize + 1) / 64;
 
-/// A bit for each VMID. This and the sePCRs are all that the monitor keeps outside granules.
+/// A bit for each VMID.
 pub struct Vmids(pub(crate) [AtomicU64; WORDS]);
 
 impl Vmids {

@@ -7,7 +7,7 @@ use core::panic::PanicInfo;
 
 use redoubt_abi::call::{Registers, Words};
 use redoubt_abi::el3::Client;
-use redoubt_core::{Pals, Rmm, Vmids};
+use redoubt_core::{Rmm, Shared};
 use redoubt_hal::Cpu;
 use redoubt_hal::layout::{self, Ram};
 use redoubt_hal::realm::El3;
@@ -15,11 +15,10 @@ use redoubt_hal::realm::El3;
 redoubt_hal::entry!(main, code = layout::RMM_CODE, data = layout::RMM_DATA);
 
 fn main(ram_size: u64) -> ! {
-    static VMIDS: Vmids = Vmids::new();
-    static PALS: Pals = Pals::new();
+    static SHARED: Shared = Shared::new();
 
     let cpu = Cpu::init(Ram { size: ram_size });
-    let mut rmm = Rmm { cpu: &cpu, vmids: &VMIDS, pals: &PALS };
+    let mut rmm = Rmm { cpu: &cpu, shared: &SHARED };
     let mut registers = Registers::default();
     loop {
         El3.next_call(Words::read(&registers)).results.write(&mut registers);

@@ -5,11 +5,14 @@
 
 #![no_std]
 #![forbid(unsafe_code)]
+#![cfg_attr(not(feature = "opening"), allow(dead_code, reason = "opening uses it"))]
 
 mod commands;
 mod event_log;
 mod hierarchies;
+#[cfg(feature = "opening")]
 mod opening;
+#[cfg(feature = "opening")]
 mod session;
 mod storage_key;
 mod wire;
@@ -22,6 +25,7 @@ use tpm2_protocol::data::{TpmCc, TpmRc};
 pub use self::commands::{Bus, Tpm};
 pub use self::event_log::{EventType, MeasuredBoot};
 pub use self::hierarchies::take_hierarchies;
+#[cfg(feature = "opening")]
 pub use self::opening::Opening;
 pub use self::storage_key::make_storage_key;
 pub use self::wire::Writer;

@@ -36,6 +36,9 @@ pub fn run(program: &str, calls: u64) -> Result<()> {
 }
 
 fn episode(world: &Rc<World>, granules: u64) {
+    if chance(30) {
+        host::connect_two_realms(world);
+    }
     while world.calls.get() < EPISODE {
         if granules > GRANULES && chance(1) {
             host::fold_a_block(world);

@@ -2,14 +2,14 @@
 
 use std::rc::Rc;
 
-use redoubt_abi::ultra::host as ultra;
-use redoubt_abi::{psci, rmi};
+use redoubt_abi::ultra::{host as ultra, realm as realm_ultra};
+use redoubt_abi::{psci, rmi, rsi};
 use redoubt_replay::PAGE;
 
 use crate::mmu::{span, walk};
 use crate::monitor::Results;
 use crate::pick::{self, BLOCK, FIRST_FREE, GRANULES, chance, host_page, mostly, one_of};
-use crate::state::{DELEGATED, RD, REC, State, UNDELEGATED, address, rd, rec};
+use crate::state::{DELEGATED, RD, REC, State, UNDELEGATED, address, name, rd, rec};
 use crate::world::World;
 
 const PARAMETERS: u64 = 0;
@@ -226,7 +226,7 @@ fn movable(state: &State, paged_out: &[[u64; 5]]) -> Plan {
         }
         3..7 if !paged_out.is_empty() => {
             let [realm, ipa, from, low, high] = paged_out[fastrand::usize(..paged_out.len())];
-            let realm = if chance(95) { realm } else { active() };
+            let realm = if chance(90) { realm } else { one_of(&[active(), active(), from]) };
             let from = if chance(95) { from } else { host_page(fastrand::u64(SCRATCH)) };
             let data = pick::granule(state, DELEGATED);
             call(
@@ -306,6 +306,41 @@ pub fn fold_a_block(world: &Rc<World>) {
     world.call(ultra::DATA_DESTROY_RANGE, &[realm, BLOCK, 512]);
     world.call(ultra::DATA_CREATE_UNKNOWN_RANGE, &[realm, first, BLOCK, 512]);
     world.call(rmi::RTT_FOLD, &[realm, BLOCK, 3]);
+}
+
+/// Starts a new machine with two realms that share a page, which chance alone seldom brings about.
+/// Their second RECs may be waiting in a host call, on the page that is lent.
+pub fn connect_two_realms(world: &Rc<World>) {
+    let realms = [0, 1].map(|index| address(FIRST_FREE + 12 * index));
+    world.call(ultra::GRANULE_DELEGATE_RANGE, &[realms[0], 24]);
+    for (vmid, realm) in (0..).zip(realms) {
+        let granule = |index| realm + index * PAGE;
+        realm_create(realm, granule(1), [0, 39, 1, 1, vmid]).carry_out(world);
+        world.call(rmi::RTT_CREATE, &[realm, granule(2), 0, 2]);
+        world.call(rmi::RTT_CREATE, &[realm, granule(3), 0, 3]);
+        world.call(ultra::DATA_CREATE_RANGE, &[realm, granule(4), 0, address(SCRATCH.start), 0, 2]);
+        for (index, rec) in [(0, 6), (1, 9)] {
+            rec_create(realm, granule(rec), index, &[granule(rec + 1), granule(rec + 2)])
+                .carry_out(world);
+        }
+        world.call(rmi::REALM_ACTIVATE, &[realm]);
+    }
+    let run = |rec: u64, errands| {
+        world.errands.replace(errands);
+        call(rmi::REC_ENTER, &[rec, address(RUN)]).with_page(&[]).carry_out(world);
+        world.errands.take();
+    };
+    let (host_call, flags) = ((rsi::HOST_CALL, vec![0]), chance(50).into());
+    for (slot, function, base) in
+        [(0, realm_ultra::GRANT_OFFER, 0), (1, realm_ultra::GRANT_ACCEPT, 3)]
+    {
+        let (realm, peer) = (realms[slot], name(&world.state.borrow(), realms[1 - slot]));
+        let terms = [&[slot as u64, base * PAGE, 1, flags, 7], &peer[..]].concat();
+        run(realm + 9 * PAGE, vec![host_call.clone()]);
+        let suspend = (psci::CPU_SUSPEND, vec![]);
+        run(realm + 6 * PAGE, vec![suspend, (function, terms), (realm_ultra::CONSENT, vec![])]);
+    }
+    world.call(ultra::GRANT_CONNECT, &[realms[0], 0, realms[1], 1]);
 }
 
 /// Makes RECs until one is too many.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use redoubt_abi::call::Registers;
 use redoubt_abi::rmi;
 use redoubt_abi::ultra::{self, host as ultracalls};
-use redoubt_core::{Pals, Rmm, Vmids, inspect};
+use redoubt_core::{Rmm, Shared, inspect};
 use redoubt_hal::Cpu;
 use redoubt_hal::fake::Machine;
 
@@ -14,13 +14,12 @@ pub type Results = [u64; 5];
 
 pub struct Monitor {
     pub machine: Arc<Machine>,
-    vmids: Vmids,
-    pals: Pals,
+    shared: Shared,
 }
 
 impl Monitor {
     pub fn new(granules: u64) -> Self {
-        Self { machine: Machine::new(granules as usize), vmids: Vmids::new(), pals: Pals::new() }
+        Self { machine: Machine::new(granules as usize), shared: Shared::new() }
     }
 
     /// Makes one of the host's calls. Returns its failure condition too, which is empty if none held.
@@ -28,7 +27,7 @@ impl Monitor {
         let mut registers = Registers::default();
         registers[0] = function.into();
         registers[1..=arguments.len()].copy_from_slice(arguments);
-        let (mut rmm, mut condition) = (Rmm { cpu, vmids: &self.vmids, pals: &self.pals }, None);
+        let (mut rmm, mut condition) = (Rmm { cpu, shared: &self.shared }, None);
         let Ok(()) = if ultra::FUNCTIONS.contains(&function) {
             ultracalls::dispatch_and_explain(&mut rmm, &mut registers, &mut condition)
         } else {
@@ -44,6 +43,6 @@ impl Monitor {
 
     /// The VMIDs that are taken.
     pub fn vmids(&self) -> Vec<u64> {
-        inspect::vmids(&self.vmids).collect()
+        inspect::vmids(&self.shared).collect()
     }
 }

@@ -85,13 +85,19 @@ impl Guest<'_, '_> {
     fn run_until_trap(&mut self, run: u64) -> (Trap, u32) {
         let bits = |mask: u64| fastrand::u64(..) & mask;
         loop {
-            let (step, trap, called) = match fastrand::u8(..100) {
+            let errand = self.world.errands.borrow_mut().pop();
+            let (step, trap, called) = match if errand.is_some() { 99 } else { fastrand::u8(..100) }
+            {
                 0..5 => {
                     self.compute(fastrand::usize(..31), &[fastrand::u64(..)]);
                     continue;
                 }
                 5..12 => {
                     host::act(self.world, false);
+                    continue;
+                }
+                12 if chance(20) => {
+                    self.world.call(rmi::REC_DESTROY, &[self.rec]);
                     continue;
                 }
                 12 => {
@@ -114,7 +120,8 @@ impl Guest<'_, '_> {
                 }
                 39..41 => (Step::Interrupt(self.rec), Trap::Irq, 0),
                 _ => {
-                    let (function, arguments) = choose_call(&self.world.state.borrow(), self.realm);
+                    let (function, arguments) = errand
+                        .unwrap_or_else(|| choose_call(&self.world.state.borrow(), self.realm));
                     let ignored =
                         if chance(5) { bits(!0xffff_ffff | u64::from(smccc::SVE_HINT)) } else { 0 };
                     self.compute(0, &[&[u64::from(function) | ignored], &arguments[..]].concat());
@@ -132,7 +139,9 @@ impl Guest<'_, '_> {
         let state = self.world.state.borrow();
         let page = mostly(pick::ipa(&state, self.realm, 30)) % (1 << 52) / PAGE * PAGE;
         let ipa = page + one_of(&[0, 8, 16, 256, 4088]);
-        let details = fastrand::u64(..1 << 25) & !WNR | IL;
+        let mut details = fastrand::u64(..1 << 25) & !WNR | IL;
+        // Only the memory-encryption engine, which the model lacks, gives a parity error.
+        details += u64::from(details & 0x3f == 0x18);
         let (access, esr) = match fastrand::u8(..10) {
             0 => (Access::Fetch, 0x20 << 26 | details),
             1..6 => (Access::Store, 0x24 << 26 | details | WNR),

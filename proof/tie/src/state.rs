@@ -136,11 +136,24 @@ impl State {
         words
     }
 
+    /// The granules with the SVE registers of running RECs. They are locked, and the model has none.
+    fn running_vectors(&self) -> Vec<u64> {
+        let runs = |words: &[u64]| self.running.iter().any(|it| it.0 == words[rec::VCPU] * PAGE);
+        let has_sve = |words: &[u64]| {
+            self.words(words[rec::OWNER] * PAGE, RD).is_some_and(|realm| realm[rd::SVE] == 1)
+        };
+        let recs = self.granules.iter().filter(|it| it.state == REC).map(|it| &it.words[..]);
+        let both =
+            recs.filter(|words| runs(words) && has_sve(words)).filter_map(<[_]>::last_chunk::<2>);
+        both.flatten().map(|number| number * PAGE).collect()
+    }
+
     /// Catches up with the machine. Returns the granules that have changed, as
     /// `checker/describe.ml` would describe them.
     pub fn update(&mut self) -> Vec<(usize, Vec<u64>)> {
-        let mut changed: Vec<_> =
-            (0..self.granules.len()).filter(|&index| self.refresh(index)).collect();
+        let held = self.running_vectors();
+        let free = (0..self.granules.len()).filter(|&index| !held.contains(&address(index as u64)));
+        let mut changed: Vec<_> = free.filter(|&index| self.refresh(index)).collect();
         // A REC says which of its auxiliary granules has its registers.
         changed.sort_by_key(|&index| self.granules[index].state);
         let describe = |index: usize| {

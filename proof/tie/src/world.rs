@@ -25,6 +25,8 @@ pub struct World {
     pub calls: Cell<u64>,
     /// The arguments with which recent pages would come back in.
     pub paged_out: RefCell<Vec<[u64; 5]>>,
+    /// The calls that the next REC to run makes, last first, before it does as it likes.
+    pub errands: RefCell<Vec<(u32, Vec<u64>)>>,
 }
 
 impl World {
@@ -44,6 +46,7 @@ impl World {
             begun: Cell::new(None),
             calls: Cell::new(0),
             paged_out: RefCell::default(),
+            errands: RefCell::default(),
         });
         steps(&world);
         let world = Rc::into_inner(world).expect("no script outlives its run");

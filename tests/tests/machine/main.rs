@@ -33,6 +33,7 @@ mod sealed;
 mod sealing;
 mod secure_boot;
 mod slow;
+mod standard;
 mod streams;
 mod swap;
 mod terminal;

@@ -64,7 +64,17 @@ pub fn report(checkout: &Checkout) -> Result<bool> {
     Ok(all_fit)
 }
 
-fn row<const N: usize>(name: &str, cells: [impl ToString; N]) -> String {
+/// Our lines, and the bytes of code, of all the [`STAGES`] in the folder `built`.
+pub fn totals(checkout: &Checkout, step: &Step, built: &Path) -> Result<[u64; 2]> {
+    let (mut lines, mut code) = (Lines::default(), 0);
+    for program in STAGES.map(|stage| built.join(stage)) {
+        lines.add(Lines::of(&checkout.root, &program)?);
+        code += section_size(&inspect(step, &program, "size", &["-A"])?, ".text");
+    }
+    Ok([lines.total(), code])
+}
+
+pub fn row<const N: usize>(name: &str, cells: [impl ToString; N]) -> String {
     let mut line = format!("{name:14}");
     for cell in cells {
         let _ = write!(line, "{:>12}", cell.to_string());

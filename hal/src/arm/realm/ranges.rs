@@ -70,7 +70,7 @@ impl Cpu {
     /// Moves claimed granules of one 2 MiB block back to the Non-secure physical address space.
     #[inline]
     pub fn release(&self, granules: &RangeLock) {
-        if let Some(engine) = self.engine {
+        if let Some(engine) = self.engine() {
             engine.release(granules.base(), granules.count());
         }
         let moved = El3.release_granules(granules.base(), granules.count()).results;

@@ -164,11 +164,12 @@ pub fn commit(cpu: &Cpu, rd: Pa, record: (Pa, Tag)) -> Result<(), Refusal> {
     let pager = Pager::new(random(cpu)?);
     ticket::spend(cpu, this.movable.stream.ticket)?;
 
-    let Extended { realm, esm, movable } = &mut *this;
+    #[cfg(feature = "esm")]
+    this.esm.end(Failure::AlreadyOpen);
+    let Extended { realm, movable, .. } = &mut *this;
     realm.rems = rems;
     realm.counter_offset = cpu.counter().wrapping_sub(counter);
     realm.state = RealmState::Active;
-    esm.end(Failure::AlreadyOpen);
     movable.log.attempts().for_each(|&attempt| log.push(attempt));
     (movable.consent, movable.pager, movable.log) = (Consent::Given, pager, log);
     movable.handle_key = *handle_key;

@@ -29,7 +29,7 @@ pub fn protect_and_measure(rmm: &Rmm, base: Pa) -> Result<Taken, Refusal> {
     // The host may have changed the header since it was checked.
     let key = layout.stage2().0.key();
     let identity = granules.become_data(header.as_bytes(), header.size as usize, key);
-    rmm.pals.sepcrs.start(rmm.cpu, sepcr, &identity);
+    rmm.shared.pals.sepcrs.start(rmm.cpu, sepcr, &identity);
 
     let arguments =
         [block.window_pages * GRANULE, block.readable.0, block.readable_pages * GRANULE];
@@ -75,10 +75,10 @@ fn reserve<'a>(
     base: Pa,
     block: &ControlBlock,
 ) -> Result<(Protected<'a>, u64), Refusal> {
-    ERROR_VMID_TAKEN.when("vmid_valid", !rmm.vmids.take(block.vmid))?;
-    let reserved = rmm.pals.sepcrs.allocate().and_then(|sepcr| {
+    ERROR_VMID_TAKEN.when("vmid_valid", !rmm.shared.vmids.take(block.vmid))?;
+    let reserved = rmm.shared.pals.sepcrs.allocate().and_then(|sepcr| {
         let granules = Protected::claim(rmm.cpu, base, block.pages).ok_or(NOT_THE_HOSTS);
-        Ok((granules.inspect_err(|_| rmm.pals.sepcrs.abandon(sepcr))?, sepcr))
+        Ok((granules.inspect_err(|_| rmm.shared.pals.sepcrs.abandon(sepcr))?, sepcr))
     });
-    reserved.inspect_err(|_| rmm.vmids.free(block.vmid))
+    reserved.inspect_err(|_| rmm.shared.vmids.free(block.vmid))
 }

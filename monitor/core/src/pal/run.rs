@@ -26,7 +26,7 @@ const CORRUPTED: Exit = (Event::Faulted, pal::CORRUPTED);
 /// Runs the PAL until an event. Returns that, its code, and how many ticks the run took.
 #[inline(never)]
 pub fn run(rmm: &Rmm, pal: &Taken) -> (Event, u64, u64) {
-    let Rmm { cpu, pals, .. } = *rmm;
+    let (cpu, pals) = (rmm.cpu, &rmm.shared.pals);
     let mut vcpu = Guard::<Vcpu>::follow(cpu, pal.layout.vcpu());
     let setup = RunSetup {
         rec: pal.layout.base,

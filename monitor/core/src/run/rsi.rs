@@ -51,6 +51,7 @@ impl rsi::Handler for Session<'_, '_> {
             value.as_bytes().get(..size as usize).ok_or(ERROR_INPUT.because("size_bound"))?;
 
         rem.extend_rem(self.cpu.hasher(realm.hash), data);
+        #[cfg(feature = "movable")]
         this.settle_name();
         Ok(())
     }

@@ -3,6 +3,7 @@
 use redoubt_abi::Ipa;
 use redoubt_abi::call::Outcome;
 use redoubt_abi::measurement::Measurement;
+#[cfg(feature = "movable")]
 use redoubt_abi::movable::grant::{GrantFlags, GrantState};
 use redoubt_abi::ultra::{self, Approval, ERROR_INPUT, ERROR_NO_ROOT_OF_TRUST};
 use redoubt_abi::ultra::{ERROR_NOT_APPROVED, SealingFlags, realm};
@@ -10,10 +11,12 @@ use sha2::{Digest, Sha256};
 use zerocopy::{IntoBytes, transmute};
 
 use super::Session;
+#[cfg(feature = "disks")]
 use super::disk::Direction;
 use super::exit::Exit;
 use super::memory::Unreachable;
 use crate::granule::Guard;
+#[cfg(feature = "movable")]
 use crate::movable::grant::{self, Terms};
 use crate::owner::signs;
 use crate::realm::{Extended, Realm};
@@ -25,6 +28,7 @@ impl realm::Handler for Session<'_, '_> {
         Ok(ultra::discovery(realm::CALLS, function))
     }
 
+    #[cfg(feature = "sealing")]
     fn sealing_key(
         &mut self,
         flags: SealingFlags,
@@ -34,14 +38,17 @@ impl realm::Handler for Session<'_, '_> {
         Ok(self.derive_key(b"", Sealing { flags, approval, label })?)
     }
 
+    #[cfg(feature = "esm")]
     fn esm(&mut self, operand: Ipa, message: Ipa, response_size: u64) -> Outcome<u64, Exit> {
         self.step_esm(operand, message, response_size)
     }
 
+    #[cfg(feature = "movable")]
     fn consent(&mut self) -> Outcome<(), Exit> {
         Ok(Guard::<Extended>::follow(self.cpu, self.rec.owner).consent(self.cpu)?)
     }
 
+    #[cfg(feature = "movable")]
     fn grant_offer(
         &mut self,
         slot: u64,
@@ -55,6 +62,7 @@ impl realm::Handler for Session<'_, '_> {
         Ok(grant::declare(self.cpu, (self.rec.owner, slot), GrantState::Offered, terms)?)
     }
 
+    #[cfg(feature = "movable")]
     fn grant_accept(
         &mut self,
         slot: u64,
@@ -68,18 +76,22 @@ impl realm::Handler for Session<'_, '_> {
         Ok(grant::declare(self.cpu, (self.rec.owner, slot), GrantState::Accepted, terms)?)
     }
 
+    #[cfg(feature = "movable")]
     fn grant_state(&mut self, slot: u64) -> Outcome<u64, Exit> {
         Ok(grant::state(self.cpu, (self.rec.owner, slot))? as u64)
     }
 
+    #[cfg(feature = "movable")]
     fn grant_end(&mut self, slot: u64) -> Outcome<(), Exit> {
         Ok(grant::end(self.cpu, (self.rec.owner, slot))?)
     }
 
+    #[cfg(feature = "disks")]
     fn disk_key_create(&mut self, key: Ipa) -> Outcome<(), Exit> {
         self.create_disk_key(key)
     }
 
+    #[cfg(feature = "disks")]
     fn disk_key_store(
         &mut self,
         key: Ipa,
@@ -90,6 +102,7 @@ impl realm::Handler for Session<'_, '_> {
         self.store_disk_key(Sealing { flags, approval, label }, key)
     }
 
+    #[cfg(feature = "disks")]
     fn disk_key_load(
         &mut self,
         key: Ipa,
@@ -100,6 +113,7 @@ impl realm::Handler for Session<'_, '_> {
         self.load_disk_key(Sealing { flags, approval, label }, key)
     }
 
+    #[cfg(feature = "disks")]
     fn disk_encrypt(
         &mut self,
         key: Ipa,
@@ -110,6 +124,7 @@ impl realm::Handler for Session<'_, '_> {
         self.convert_sectors(Direction::Encrypt, (key, batch), sector, count)
     }
 
+    #[cfg(feature = "disks")]
     fn disk_decrypt(
         &mut self,
         key: Ipa,
@@ -120,6 +135,7 @@ impl realm::Handler for Session<'_, '_> {
         self.convert_sectors(Direction::Decrypt, (key, batch), sector, count)
     }
 
+    #[cfg(feature = "programs")]
     fn session_key(&mut self, peer: [u64; 6]) -> Outcome<[u64; 4], Exit> {
         Ok(self.open_session(&transmute!(peer))?)
     }

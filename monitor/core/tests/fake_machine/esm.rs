@@ -48,9 +48,9 @@ fn recs_that_race_decrypt_each_page_once_and_one_of_them_succeeds() {
     let mut realm = SealedRealm::new(&host, &tpm, 1);
     realm.unlock();
     let threads = realm.recs.map(|rec| {
-        let (machine, vmids) = (host.machine.clone(), host.vmids.clone());
+        let (machine, shared) = (host.machine.clone(), host.shared.clone());
         thread::spawn(move || {
-            let host = Host::on(machine, vmids);
+            let host = Host::on(machine, shared);
             let statuses = (0..10).map(|_| rec.esm(&host, MESSAGE, 0).unwrap().0);
             statuses.filter(|&status| status != Failure::AlreadyOpen.status()).collect::<Vec<_>>()
         })

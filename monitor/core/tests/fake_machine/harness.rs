@@ -6,7 +6,7 @@ use std::sync::Arc;
 use redoubt_abi::call::{Conduit, Registers};
 use redoubt_abi::rmi::{Client, RealmParams, RecEnter, RecExit, RecFlags, RecParams, RecRun};
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
-use redoubt_core::{Pals, Rmm, Vmids};
+use redoubt_core::{Rmm, Shared};
 use redoubt_hal::fake::Machine;
 use redoubt_hal::layout::RAM_BASE;
 use redoubt_hal::vcpu::Trap;
@@ -25,8 +25,7 @@ pub fn granule(index: u64) -> Pa {
 pub struct Host {
     pub machine: Arc<Machine>,
     pub cpu: Cpu,
-    pub vmids: Arc<Vmids>,
-    pub pals: Arc<Pals>,
+    pub shared: Arc<Shared>,
     next_granule: Cell<u64>,
 }
 
@@ -41,14 +40,13 @@ impl Host {
         Self::on(Machine::new(2048), Arc::default())
     }
 
-    pub fn on(machine: Arc<Machine>, vmids: Arc<Vmids>) -> Self {
-        let (pals, next_granule) = Default::default();
-        Self { cpu: Cpu::new(&machine), machine, vmids, pals, next_granule }
+    pub fn on(machine: Arc<Machine>, shared: Arc<Shared>) -> Self {
+        Self { cpu: Cpu::new(&machine), machine, shared, next_granule: Cell::new(0) }
     }
 
     /// The monitor without its wire format, which tells the name of a failure condition.
     pub fn rmm(&self) -> Rmm<'_> {
-        Rmm { cpu: &self.cpu, vmids: &self.vmids, pals: &self.pals }
+        Rmm { cpu: &self.cpu, shared: &self.shared }
     }
 
     fn allocate(&self) -> Pa {

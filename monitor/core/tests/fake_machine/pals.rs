@@ -168,15 +168,14 @@ fn meddle(host: &Host, rng: &mut Rng, granules: u64) -> bool {
 fn after_racing_launches_on_overlapping_pages_everything_comes_back() {
     const GRANULES: u64 = 24;
     let (host, mut runs) = (Host::new(), 0);
-    let (machine, vmids, pals) = (&host.machine, &host.vmids, &host.pals);
+    let (machine, shared) = (&host.machine, &host.shared);
     // Each handle is the next of its sePCR, so the host knows all that can be out.
     let free_sepcrs = |host: &Host| (0..1 << 14).for_each(|handle| _ = host.sepcr_free(handle));
     for round in 0..10 {
         runs += thread::scope(|scope| {
             let cpus = [0, 1, 2, 3].map(|cpu| {
                 scope.spawn(move || {
-                    let mut host = Host::on(Arc::clone(machine), Arc::clone(vmids));
-                    host.pals = Arc::clone(pals);
+                    let host = Host::on(Arc::clone(machine), Arc::clone(shared));
                     let mut rng = Rng::with_seed(4 * round + cpu);
                     (0..100).filter(|_| meddle(&host, &mut rng, GRANULES)).count()
                 })

@@ -175,8 +175,8 @@ fn take_everything_back(host: &Host) {
 
 #[test]
 fn after_racing_random_calls_every_granule_comes_back_wiped() {
-    let (machine, vmids) = (Machine::new((SHARED + CPUS) as usize), Arc::default());
-    let host = || Host::on(Arc::clone(&machine), Arc::clone(&vmids));
+    let (machine, shared) = (Machine::new((SHARED + CPUS) as usize), Arc::default());
+    let host = || Host::on(Arc::clone(&machine), Arc::clone(&shared));
     let mut succeeded = BTreeSet::new();
     // Which calls succeed depends on the races, so this goes on until every command has.
     for round in 0..20 * ROUNDS {
