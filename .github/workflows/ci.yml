@@ -30,7 +30,7 @@ jobs:
       - uses: actions/checkout@v5
       - name: Let git read a checkout that another user owns
         run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
-      # xtask fetches actionlint with it.
+      # xtask fetches actionlint and cargo-deny with it.
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

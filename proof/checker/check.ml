@@ -22,8 +22,8 @@ let compare_words what model monitor =
     | x :: model, y :: monitor when Z.equal x y -> from (index + 1) (model, monitor)
     | [], [] -> ()
     | model, monitor ->
-        let what = Printf.sprintf "%s from word %d on" (what ()) index in
-        differ what ~model:(show model) ~monitor:(show monitor)
+      let what = Printf.sprintf "%s from word %d on" (what ()) index in
+      differ what ~model:(show model) ~monitor:(show monitor)
   in
   from 0 (model, monitor)
 
@@ -53,11 +53,11 @@ let take_step s =
   last_step := step;
   match Steps.perform step oracle s with
   | Some (after, says) ->
-      compare_reply says reply condition;
-      after
+    compare_reply says reply condition;
+    after
   | None ->
-      incr passed_over;
-      s
+    incr passed_over;
+    s
 
 (* [granules] are the monitor's, of which only the changed ones are sent. Every granule that may
    have changed on either side is compared. *)
@@ -89,23 +89,23 @@ let rec follow s ~compared granules =
   match Wire.int () with
   | 0 -> ()
   | 1 ->
-      let size = Wire.int () in
-      let s = boot size in
-      follow s ~compared:s (lazy (Array.make size (Describe.granule s (z Describe.first_granule))))
+    let size = Wire.int () in
+    let s = boot size in
+    follow s ~compared:s (lazy (Array.make size (Describe.granule s (z Describe.first_granule))))
   | 2 -> follow (take_step s) ~compared granules
   | 3 ->
-      compare_state ~before:compared ~after:s (Lazy.force granules);
-      follow s ~compared:s granules
+    compare_state ~before:compared ~after:s (Lazy.force granules);
+    follow s ~compared:s granules
   | 4 ->
-      compare_some s;
-      follow s ~compared granules
+    compare_some s;
+    follow s ~compared granules
   | kind -> fail "There is no message of kind %d.\n" kind
 
 let report_branches () =
   match (Coverage.missed Names.all, Coverage.ways ()) with
   | [], ((count, rarest) :: _ as ways) ->
-      Printf.printf "All %d branches were reached. The rarest, %d times, was \"%s\".\n"
-        (List.length ways) count rarest
+    Printf.printf "All %d branches were reached. The rarest, %d times, was \"%s\".\n"
+      (List.length ways) count rarest
   | missed, _ -> fail "Never reached:\n  %s\n" (String.concat "\n  " missed)
 
 let () =

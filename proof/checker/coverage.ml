@@ -31,7 +31,7 @@ let branch name holds =
 let each_decision f =
   List.of_seq (Hashtbl.to_seq kinds)
   |> List.concat_map (fun (step, kind) ->
-         List.concat_map (f step) (List.of_seq (Hashtbl.to_seq kind.decisions)))
+      List.concat_map (f step) (List.of_seq (Hashtbl.to_seq kind.decisions)))
 
 (* Both ways of each decision that came up, and how often each was taken. The rarest are first. *)
 let ways () =

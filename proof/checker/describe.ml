@@ -25,9 +25,9 @@ let descriptor ~is_page ~lpa2 entry =
   | PagedOut version -> ripas Destroyed lor (Z.to_int version lsl 8)
   | UnassignedNs -> 8
   | AssignedNs d ->
-      let d = Z.to_int d in
-      let shareability = if lpa2 then 0 else if d land 0x18 = 0x18 then 0x300 else 0x200 in
-      d lor leaf lor shareability lor execute_never lor (1 lsl 55)
+    let d = Z.to_int d in
+    let shareability = if lpa2 then 0 else if d land 0x18 = 0x18 then 0x300 else 0x200 in
+    d lor leaf lor shareability lor execute_never lor (1 lsl 55)
 
 let table (b : books) r h i =
   let entries = b.trees r (Z.pred h) and lpa2 = (b.shapes r).lpa2 and is_page = Z.equal h Z.one in
@@ -93,9 +93,9 @@ let is_unchanged (s : machine) (s' : machine) g =
   &&
   match b.use g with
   | Rd ->
-      same b.shapes b'.shapes && same b.stages b'.stages && same b.live_recs b'.live_recs
-      && same b.last_version b'.last_version && same b.slots b'.slots && same d.names d'.names
-      && same d.consents d'.consents && same d.created_recs d'.created_recs
+    same b.shapes b'.shapes && same b.stages b'.stages && same b.live_recs b'.live_recs
+    && same b.last_version b'.last_version && same b.slots b'.slots && same d.names d'.names
+    && same d.consents d'.consents && same d.created_recs d'.created_recs
   | Rec _ -> same d.activities d'.activities
   | Rtt (r, h, _) -> b.trees r (Z.pred h) == b'.trees r (Z.pred h) && b.shapes r == b'.shapes r
   | _ -> true

@@ -8,8 +8,8 @@ let changed page words = List.fold_left (fun p (i, v) -> Store.set p i v) page (
 (* A fold has no decision about the kind of block that it makes, but each kind has to be tried. *)
 let note_fold = function
   | Call (RTT_FOLD _), DropTable (_, _, _, _, whole) ->
-      if not (Coverage.branch "to private memory" (is_assigned whole)) then
-        ignore (Coverage.branch "to the host's memory" (is_shared whole))
+    if not (Coverage.branch "to private memory" (is_assigned whole)) then
+      ignore (Coverage.branch "to the host's memory" (is_shared whole))
   | _ -> ()
 
 let take action s =
@@ -92,5 +92,5 @@ let perform step oracle s =
   let number, table = if kind = 0 then (Z.to_int (x 0), commands) else (kind, others) in
   List.find_opt (fun (n, _, _) -> Int.equal n number) table
   |> Option.map (fun (_, name, act) ->
-         Coverage.enter name;
-         act x oracle s)
+      Coverage.enter name;
+      act x oracle s)

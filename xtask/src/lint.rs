@@ -12,6 +12,7 @@ use crate::tree::Tree;
 use crate::{conda, extensions, files, linux, parts, patches, qemu, rust, system, tether};
 
 const ACTIONLINT_VERSION: &str = "1.7.12";
+const CARGO_DENY_VERSION: &str = "0.19.0";
 const WORKFLOWS: &[&str] = &[".github/workflows/*.yml", "docs/examples/*.yml"];
 
 /// The libraries for other projects, and the crates whose types they hand on.
@@ -73,7 +74,24 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
         }
     }
 
-    check("actionlint", &mut on_files(checkout, actionlint(checkout)?, WORKFLOWS)?)?;
+    let actionlint = tool(checkout, "actionlint", ACTIONLINT_VERSION)?;
+    check("actionlint", &mut on_files(checkout, actionlint, WORKFLOWS)?)?;
+
+    // Each file is the shell's argument, and no part of its script.
+    let script = r#"for file; do ocp-indent "$file" | diff -u "$file" - || exit; done"#;
+    let sources = checkout.files(&["--cached", "--others", "*.ml"])?;
+    let mut indent = Command::new("sh");
+    check(
+        "ocp-indent",
+        indent.args(["-c", script, "sh"]).args(sources).current_dir(&checkout.root),
+    )?;
+
+    for folder in ["monitor/boot", "monitor/root", "monitor/rmm", "hal/crypto"] {
+        let mut deny = Command::new(tool(checkout, "cargo-deny", CARGO_DENY_VERSION)?);
+        deny.arg(format!("--manifest-path={folder}/Cargo.toml")).current_dir(&checkout.root);
+        deny.args(["check", "--config=monitor/deny.toml", "licenses", "bans", "sources"]);
+        check(&format!("cargo-deny of {folder}"), &mut deny)?;
+    }
 
     if failed.is_empty() {
         eprintln!("xtask: all checks passed");
@@ -92,15 +110,15 @@ fn on_files(checkout: &Checkout, program: impl AsRef<OsStr>, patterns: &[&str]) 
 }
 
 /// The user's own, or else conda-forge's. Debian has none.
-fn actionlint(checkout: &Checkout) -> Result<PathBuf> {
-    if let Some(program) = redoubt_setup::find_program("actionlint") {
+fn tool(checkout: &Checkout, name: &str, version: &str) -> Result<PathBuf> {
+    if let Some(program) = redoubt_setup::find_program(name) {
         return Ok(program);
     }
     ensure!(
         system::is_on_path("micromamba"),
-        "install actionlint, or micromamba, which can fetch it from conda-forge"
+        "install {name}, or micromamba, which can fetch it from conda-forge"
     );
-    Ok(conda::get(&checkout.cache, "actionlint", ACTIONLINT_VERSION)?.join("bin/actionlint"))
+    Ok(conda::get(&checkout.cache, name, version)?.join("bin").join(name))
 }
 
 /// A folder with a project's own script for checking patches, and its word lists.

@@ -7,6 +7,7 @@ mod cost_model;
 mod dist;
 mod export;
 mod extensions;
+mod fuzz;
 mod guest_c;
 mod lint;
 mod linux;
@@ -44,7 +45,7 @@ use parts::Part;
 /// Redoubt's own failure, as opposed to that of a user's command or of a test.
 const SET_UP_FAILED: u8 = 125;
 
-const VERBS: [&str; 6] = ["build", "test", "lint", "prove", "bench", "dist"];
+const VERBS: [&str; 7] = ["build", "test", "lint", "prove", "fuzz", "bench", "dist"];
 
 const USAGE: &str = "\
 Usage: cargo xtask VERB [ARGUMENTS]
@@ -56,6 +57,7 @@ Usage: cargo xtask VERB [ARGUMENTS]
   test [--all] [NAME]   run the quick tests, all tests, or those whose name holds NAME
   lint                  check the format of all code, and run its linters
   prove [--seed N]      check the proofs, and compare the monitor with their model
+  fuzz [TARGET...]      fuzz the calls and the parsers, each for 600 or --seconds N
   bench [GROUP...]      measure Redoubt against its targets; see `bench --help`
   dist [--contact WHO]  make an archive that runs with no compiler; WHO answers its offer of source
 
@@ -81,7 +83,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
     let words: Vec<_> = arguments.iter().map(|a| a.to_string_lossy()).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     match words[..] {
-        ["build" | "test" | "lint" | "prove" | "dist", "--help" | "-h"] => {
+        ["build" | "test" | "lint" | "prove" | "fuzz" | "dist", "--help" | "-h"] => {
             eprintln!("{USAGE}");
             Ok(true)
         }
@@ -103,6 +105,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
         ["prove"] => prove::run(&checkout, "1"),
         ["prove", "--seed", seed] if seed.parse::<u64>().is_ok() => prove::run(&checkout, seed),
         ["prove", ..] => bail!("usage: cargo xtask prove [--seed NUMBER]"),
+        ["fuzz", ref options @ ..] => fuzz::run(&checkout, fuzz::Selection::parse(options)?),
         ["bench", ..] => match bench::run(&checkout, &arguments[1..])? {},
         ["dist"] | ["dist", "--contact", _] => {
             println!("{}", dist::make(&checkout, words.get(2).copied())?.display());

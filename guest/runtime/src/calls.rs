@@ -8,6 +8,7 @@ pub mod signals;
 pub mod time;
 
 use redoubt_program::cargo::protection::WRITE;
+use redoubt_program::tree::DeadEnd;
 
 use crate::cpu;
 use crate::memory::Fault;
@@ -27,7 +28,7 @@ pub enum Stop {
 pub struct Errno(u64);
 
 impl Errno {
-    pub const NOENT: Self = Self(2);
+    const NOENT: Self = Self(2);
     const SRCH: Self = Self(3);
     const BADF: Self = Self(9);
     const AGAIN: Self = Self(11);
@@ -36,8 +37,8 @@ impl Errno {
     const FAULT: Self = Self(14);
     const EXIST: Self = Self(17);
     const NODEV: Self = Self(19);
-    pub const NOTDIR: Self = Self(20);
-    pub const ISDIR: Self = Self(21);
+    const NOTDIR: Self = Self(20);
+    const ISDIR: Self = Self(21);
     const INVAL: Self = Self(22);
     const MFILE: Self = Self(24);
     const NOTTY: Self = Self(25);
@@ -59,6 +60,15 @@ impl From<Fault> for Errno {
         match fault {
             Fault::Denied => Self::FAULT,
             Fault::Exhausted => Self::NOMEM,
+        }
+    }
+}
+
+impl From<DeadEnd> for Errno {
+    fn from(end: DeadEnd) -> Self {
+        match end {
+            DeadEnd::Missing => Self::NOENT,
+            DeadEnd::NoFolder => Self::NOTDIR,
         }
     }
 }

@@ -17,7 +17,6 @@ mod monitor;
 mod package;
 mod process;
 mod results;
-mod tree;
 
 use redoubt_program::mailbox::Refusal;
 

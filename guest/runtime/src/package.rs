@@ -1,32 +1,15 @@
 //! Opening the package. No instruction of the program runs before all of it is found authentic.
 
-use redoubt_program::cargo::{self, Manifest, Node, Region};
+use redoubt_program::cargo::{self, Cargo};
 use redoubt_program::mailbox::Refusal;
 use redoubt_program::package::Header;
 use redoubt_program::{Block, PAGE};
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes};
 
 use crate::crypto::{self, sha256};
 use crate::host::Input;
 use crate::memory::{Fault, Frames, Space};
 use crate::monitor;
-use crate::tree::Tree;
-
-pub struct Cargo {
-    pub manifest: &'static Manifest,
-    regions: &'static [Region],
-    pub tree: Tree,
-}
-
-impl Cargo {
-    fn parse(bytes: &'static [u8]) -> Option<Self> {
-        let (manifest, rest) = Manifest::ref_from_prefix(bytes).ok()?;
-        let (regions, rest) =
-            FromBytes::ref_from_prefix_with_elems(rest, manifest.regions as _).ok()?;
-        let (nodes, rest) = <[Node]>::ref_from_prefix_with_elems(rest, manifest.nodes as _).ok()?;
-        Some(Self { manifest, regions, tree: Tree::new(nodes, rest)? })
-    }
-}
 
 impl From<Fault> for Refusal {
     fn from(fault: Fault) -> Self {
@@ -37,7 +20,7 @@ impl From<Fault> for Refusal {
     }
 }
 
-pub fn open(mut frames: Frames) -> Result<(Header, Cargo, Space), Refusal> {
+pub fn open(mut frames: Frames) -> Result<(Header, Cargo<'static>, Space), Refusal> {
     let (mut input, mut header) = (Input::default(), Header::new_zeroed());
     input.read(header.as_mut_bytes());
     let session_key = monitor::session_key(header.peer)?;

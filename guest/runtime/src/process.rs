@@ -1,15 +1,15 @@
 //! The program's one thread, and what happens at each of its exceptions.
 
+use redoubt_program::cargo::Cargo;
 use redoubt_program::cargo::protection::{EXECUTE, READ, WRITE};
 use redoubt_program::results::Ending;
+use redoubt_program::tree::Tree;
 
 use crate::calls::signals::{self, SIGBUS, SIGILL, SIGKILL, SIGSEGV, SIGTRAP};
 use crate::calls::{self, Stop, descriptors::Descriptors, time::Clocks};
 use crate::cpu::{Context, Trap};
 use crate::memory::{Fault, Space};
-use crate::package::Cargo;
 use crate::results::Results;
-use crate::tree::Tree;
 
 /// Classes of exceptions.
 mod class {
@@ -27,7 +27,7 @@ pub struct Process {
     pub space: Space,
     /// From where `brk` started to where it is.
     pub heap: core::ops::Range<u64>,
-    pub tree: Tree,
+    pub tree: Tree<'static>,
     pub descriptors: Descriptors,
     pub signals: signals::Settings,
     pub clocks: Clocks,
@@ -35,7 +35,11 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn new(&Cargo { manifest, tree, .. }: &Cargo, space: Space, results: Results) -> Self {
+    pub fn new(
+        &Cargo { manifest, tree, .. }: &Cargo<'static>,
+        space: Space,
+        results: Results,
+    ) -> Self {
         Self {
             context: Context::new(manifest.entry, manifest.stack),
             space,

@@ -2,6 +2,7 @@
 //! another. `docs/movable.md` has the protocols, and why they are safe.
 
 pub mod audit;
+#[cfg(feature = "disks")]
 pub mod disk;
 pub mod export;
 pub mod grant;

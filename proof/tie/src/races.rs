@@ -118,7 +118,12 @@ fn at_spins(event: Event) {
 }
 
 fn at_every_lock(event: Event) {
-    if let Event::Touches = event { may_switch() } else { at_spins(event) }
+    match event {
+        // After a deadlock, the CPUs let go of their locks with no `shuttle` to switch them.
+        _ if std::thread::panicking() => {}
+        Event::Touches => may_switch(),
+        _ => at_spins(event),
+    }
 }
 
 /// The controls: commands that break the rules are found out.

@@ -7,6 +7,7 @@ use core::ops::Range;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use crate::Key;
+use crate::tree::Tree;
 
 /// The addresses that a program can have.
 pub const ADDRESSES: Range<u64> = 0x1000..1 << 39;
@@ -23,6 +24,27 @@ pub mod protection {
     pub const WRITE: u64 = 2;
     /// It can be run.
     pub const EXECUTE: u64 = 4;
+}
+
+/// The parts of a cargo.
+pub struct Cargo<'a> {
+    /// How the program starts.
+    pub manifest: &'a Manifest,
+    /// Its memory.
+    pub regions: &'a [Region],
+    /// Its files.
+    pub tree: Tree<'a>,
+}
+
+impl<'a> Cargo<'a> {
+    /// `None` if the `bytes` are malformed, or not aligned to 8.
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (manifest, rest) = Manifest::ref_from_prefix(bytes).ok()?;
+        let (regions, rest) =
+            FromBytes::ref_from_prefix_with_elems(rest, manifest.regions as _).ok()?;
+        let (nodes, rest) = <[Node]>::ref_from_prefix_with_elems(rest, manifest.nodes as _).ok()?;
+        Some(Self { manifest, regions, tree: Tree::new(nodes, rest)? })
+    }
 }
 
 /// How the program starts.

@@ -9,6 +9,7 @@ pub mod cargo;
 pub mod mailbox;
 pub mod package;
 pub mod results;
+pub mod tree;
 
 use redoubt_abi::GRANULE_SIZE;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};

@@ -10,7 +10,7 @@ fn the_standard_monitor_runs_an_attested_realm_and_has_no_extension() {
 
     let standard = full.with_images(&image("standard"));
     let answer = standard.script("run --cpus 2", discover);
-    assert!(answer.contains("NOT_SUPPORTED"), "{answer}");
-    standard.redoubt("run --movable -- true", &[]).fails_naming(&["consent"]);
+    assert!(answer.contains("has no such ultracall"), "{answer}");
+    standard.redoubt("run --movable -- true", &[]).fails_naming(&["not supported"]);
     standard.redoubt("run --encrypt-memory -- true", &[]).fails_naming(&["without `engine`"]);
 }

@@ -18,6 +18,7 @@ struct Info {
     target: *const c_char,
 }
 
+#[expect(improper_ctypes, reason = "QEMU hands each `Code` back, and never looks inside")]
 unsafe extern "C" {
     fn qemu_plugin_register_vcpu_tb_trans_cb(id: Id, callback: unsafe extern "C" fn(Id, Handle));
     fn qemu_plugin_register_atexit_cb(id: Id, callback: extern "C" fn(Id, Handle), data: Handle);

@@ -107,7 +107,7 @@ pub use self::{
     payload::{Transcript, run_payload},
     prepare::{GuestOptions, PreparedGuest},
     probes::Probes,
-    program::{Bill, Package, Program, ProgramOptions, Results},
+    program::{Bill, Executable, Package, Program, ProgramOptions, Results},
     rootfs::Root,
     sealed::{ImageOptions, SealOptions, Secret, root_disk_of, seal},
     size::Size,

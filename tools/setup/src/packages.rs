@@ -92,6 +92,7 @@ pub const TEST: &[Package] = &[
 /// For `lint`, besides those for building.
 pub const LINT: &[Package] = &[
     Package("clang-format", Program("clang-format")),
+    Package("ocp-indent", Program("ocp-indent")),
     Package("shellcheck", Program("shellcheck")),
 ];
 
@@ -102,6 +103,9 @@ pub const PROOF: &[Package] = &[
     Package("libzarith-ocaml-dev", Installed),
     Package("make", Program("make")),
 ];
+
+/// For `fuzz`, which compiles libFuzzer.
+pub const FUZZ: &[Package] = &[Package("g++", Program("g++"))];
 
 /// For fetching and verifying the projects' own releases.
 pub const UPSTREAM: &[Package] = &[
@@ -188,7 +192,7 @@ mod tests {
         let manual = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/installing.md");
         let manual = std::fs::read_to_string(manual).unwrap();
         let for_users = [RUN, LIBRARIES, ROOT_DISKS, KEY_SERVER, DEBUGGER, PROGRAM, BUILD];
-        for list in for_users.into_iter().chain([TEST, LINT, PROOF, UPSTREAM]) {
+        for list in for_users.into_iter().chain([TEST, LINT, PROOF, FUZZ, UPSTREAM]) {
             let cell = format!("| `{}` |", names(&[list]).join(" "));
             assert!(manual.contains(&cell), "docs/installing.md lacks {cell}");
         }

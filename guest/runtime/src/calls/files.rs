@@ -35,7 +35,8 @@ impl Process {
         let Object::Node(node) = self.descriptors.get(file)?.object else {
             return Err(Errno::BADF);
         };
-        let rest = self.tree.content(node)?.get(offset as usize..).unwrap_or_default();
+        let rest =
+            self.tree.content(node).ok_or(Errno::ISDIR)?.get(offset as usize..).unwrap_or_default();
         Ok(&rest[..rest.len().min(size as usize)])
     }
 

@@ -38,7 +38,7 @@ impl Process {
     pub(super) fn find(&mut self, folder: u64, address: u64) -> Result<u32, Errno> {
         let path = self.read_path(address)?;
         match self.base(if path.starts_with(b"/") { WORKING_FOLDER } else { folder })? {
-            Object::Node(start) => self.tree.find(start, &path),
+            Object::Node(start) => Ok(self.tree.find(start, &path)?),
             Object::Output(_) => Err(Errno::NOTDIR),
         }
     }

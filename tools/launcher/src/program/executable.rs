@@ -35,13 +35,13 @@ impl Pages {
     }
 }
 
+/// A static aarch64 Linux program, as it would be in memory.
 pub struct Executable {
-    pub entry: u64,
-    /// Sorted and apart.
-    pub regions: Vec<Region>,
-    pub pages: Pages,
+    pub(super) entry: u64,
+    pub(super) regions: Vec<Region>,
+    pub(super) pages: Pages,
     /// The address and the number of its program headers, if it loads them.
-    pub headers: (u64, u64),
+    pub(super) headers: (u64, u64),
 }
 
 impl Executable {
@@ -88,6 +88,11 @@ impl Executable {
         };
         ensure!(this.regions.iter().any(runs), "{DAMAGED}: its entry point is not in its code");
         Ok(this)
+    }
+
+    /// The addresses that it has, sorted and apart.
+    pub fn regions(&self) -> &[Region] {
+        &self.regions
     }
 
     /// A page that two segments share allows what either does.

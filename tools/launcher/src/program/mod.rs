@@ -19,6 +19,7 @@ use zeroize::Zeroizing;
 
 pub(crate) use self::package::Loadable;
 pub use self::{
+    executable::Executable,
     package::Package,
     results::{Bill, Results},
     seal::{Program, ProgramOptions},

@@ -22,11 +22,12 @@ impl Package {
     /// Reads a package, and refuses a damaged one. The runtime relies on none of these checks.
     pub fn read(path: &Path) -> Result<Self> {
         let limit = Size::from_bytes(LARGEST_CONTENT.bytes() + LARGEST_CONTENT.bytes() / 64);
-        Self::parse(input::read("package", path, limit)?)
+        Self::from_bytes(input::read("package", path, limit)?)
             .with_context(|| format!("cannot use the package {}", path.display()))
     }
 
-    fn parse(bytes: Vec<u8>) -> Result<Self> {
+    /// The same, for the content of its file.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self> {
         const DAMAGED: &str = "it is damaged or cut off";
         ensure!(bytes.starts_with(&Header::MAGIC), "it is not from `redoubt program seal`");
         let (header, rest) = Header::read_from_prefix(&bytes).ok().context(DAMAGED)?;

@@ -1,23 +1,10 @@
 //! The trust anchor store.
 
-use base64ct::{Base64UrlUnpadded, Encoding};
-use redoubt_abi::token;
 use redoubt_verifier::{Anchors, Check, Claims, Expected, Failure};
 use serde_json::{Value, json};
 
 use crate::assert_fails;
-use crate::draft::{CHALLENGE, Draft, key, point};
-
-fn anchor(seed: u8) -> Value {
-    let point = point(&key(seed));
-    let base64 = Base64UrlUnpadded::encode_string;
-    json!({
-        "instance-id": hex::encode(token::instance_id(&point)),
-        "implementation-id": hex::encode_upper(token::implementation_id()),
-        "pkey": { "kty": "EC", "crv": "P-384", "x": base64(&point[1..49]), "y": base64(&point[49..]) },
-        "comment": "unknown fields are fine",
-    })
-}
+use crate::draft::{CHALLENGE, Draft, anchor};
 
 fn changed(mut anchor: Value, pointer: &str, value: impl Into<Value>) -> Value {
     *anchor.pointer_mut(pointer).unwrap() = value.into();

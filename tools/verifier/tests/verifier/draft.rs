@@ -1,8 +1,11 @@
 //! Writes tokens, with the specification's numbers and none of the verifier's code.
 
+use base64ct::{Base64UrlUnpadded, Encoding};
 use p384::ecdsa::signature::Signer;
 use p384::ecdsa::{Signature, SigningKey};
+use redoubt_abi::token;
 use redoubt_verifier::{Anchors, Claims, Expected, Failure, Token};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub const CHALLENGE: [u8; 64] = [0xc; 64];
@@ -50,6 +53,18 @@ pub fn key(seed: u8) -> SigningKey {
 /// The public half, as an uncompressed SEC1 point.
 pub fn point(key: &SigningKey) -> Vec<u8> {
     key.verifying_key().to_sec1_point(false).as_bytes().to_vec()
+}
+
+/// The entry of a trust anchor store for [`key`].
+pub fn anchor(seed: u8) -> Value {
+    let point = point(&key(seed));
+    let base64 = Base64UrlUnpadded::encode_string;
+    json!({
+        "instance-id": hex::encode(token::instance_id(&point)),
+        "implementation-id": hex::encode_upper(token::implementation_id()),
+        "pkey": { "kty": "EC", "crv": "P-384", "x": base64(&point[1..49]), "y": base64(&point[49..]) },
+        "comment": "unknown fields are fine",
+    })
 }
 
 pub fn cose_key(key: &SigningKey) -> Entries {
@@ -105,8 +120,8 @@ impl Draft {
         let platform = vec![
             (265, text("tag:arm.com,2023:cca_platform#1.0.0")),
             (10, bytes(&Sha256::digest(&public_key))),
-            (2396, bytes(&redoubt_abi::token::implementation_id())),
-            (256, bytes(&redoubt_abi::token::instance_id(&point(&platform_key)))),
+            (2396, bytes(&token::implementation_id())),
+            (256, bytes(&token::instance_id(&point(&platform_key)))),
             (2401, bytes(&[3])),
             (2395, int(0x3000)),
             (2399, array(&[component])),

@@ -1,18 +1,26 @@
 //! The files and folders of the package. A node is its index.
 
-use redoubt_program::cargo::Node;
+use crate::cargo::Node;
 
-use crate::calls::Errno;
-
-#[derive(Clone, Copy)]
-pub struct Tree {
-    nodes: &'static [Node],
-    bytes: &'static [u8],
+/// Why a path leads to no node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DeadEnd {
+    /// It is empty, or a folder lacks one of its names.
+    Missing,
+    /// It goes on after a file.
+    NoFolder,
 }
 
-impl Tree {
+/// Nodes that point only at each other and at their bytes.
+#[derive(Clone, Copy)]
+pub struct Tree<'a> {
+    nodes: &'a [Node],
+    bytes: &'a [u8],
+}
+
+impl<'a> Tree<'a> {
     /// `None` if a node points outside these.
-    pub fn new(nodes: &'static [Node], bytes: &'static [u8]) -> Option<Self> {
+    pub fn new(nodes: &'a [Node], bytes: &'a [u8]) -> Option<Self> {
         let is_sound = |node: &Node| {
             let limit = if node.is_folder() { nodes.len() } else { bytes.len() };
             (node.parent as usize) < nodes.len()
@@ -23,31 +31,35 @@ impl Tree {
         (has_root && nodes.iter().all(is_sound)).then_some(Self { nodes, bytes })
     }
 
-    pub fn node(&self, index: u32) -> &'static Node {
+    /// The node with this index, which must be one of them.
+    pub fn node(&self, index: u32) -> &'a Node {
         &self.nodes[index as usize]
     }
 
-    pub fn name(&self, index: u32) -> &'static [u8] {
+    /// Its name.
+    pub fn name(&self, index: u32) -> &'a [u8] {
         &self.bytes[self.node(index).name.range()]
     }
 
-    pub fn content(&self, index: u32) -> Result<&'static [u8], Errno> {
+    /// Its content, unless it is a folder.
+    pub fn content(&self, index: u32) -> Option<&'a [u8]> {
         let node = self.node(index);
-        if node.is_folder() { Err(Errno::ISDIR) } else { Ok(&self.bytes[node.content.range()]) }
+        (!node.is_folder()).then(|| &self.bytes[node.content.range()])
     }
 
     /// Where `path` leads from the folder `start`.
-    pub fn find(&self, start: u32, path: &[u8]) -> Result<u32, Errno> {
-        let start = if *path.first().ok_or(Errno::NOENT)? == b'/' { Node::ROOT } else { start };
+    pub fn find(&self, start: u32, path: &[u8]) -> Result<u32, DeadEnd> {
+        let start = if *path.first().ok_or(DeadEnd::Missing)? == b'/' { Node::ROOT } else { start };
         path.split(|&byte| byte == b'/').try_fold(start, |here, name| {
-            let folder = Some(self.node(here)).filter(|it| it.is_folder()).ok_or(Errno::NOTDIR)?;
+            let folder =
+                Some(self.node(here)).filter(|it| it.is_folder()).ok_or(DeadEnd::NoFolder)?;
             match name {
                 b"" | b"." => Ok(here),
                 b".." => Ok(folder.parent),
                 _ => self.nodes[folder.content.range()]
                     .binary_search_by_key(&name, |child| &self.bytes[child.name.range()])
                     .map(|position| folder.content.start + position as u32)
-                    .map_err(|_| Errno::NOENT),
+                    .map_err(|_| DeadEnd::Missing),
             }
         })
     }
