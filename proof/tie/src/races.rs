@@ -119,8 +119,8 @@ fn at_spins(event: Event) {
 
 fn at_every_lock(event: Event) {
     match event {
-        // After a deadlock, the CPUs let go of their locks with no `shuttle` to switch them.
-        _ if std::thread::panicking() => {}
+        // After a deadlock the CPUs let go of their locks, but no type of `shuttle` works any more.
+        _ if std::thread::panicking() => std::mem::forget(SPINNING.take()),
         Event::Touches => may_switch(),
         _ => at_spins(event),
     }
@@ -153,7 +153,7 @@ mod tests {
         let count = Command::Other(|cpu| {
             let page = || cpu.lock(Pa(address(scene::FREE)), DELEGATED).unwrap().map();
             let old = page()[0];
-            page()[0] = old + 1;
+            page()[0] = old.wrapping_add(1);
             old.into()
         });
         let failure = race(&[count, count], 200).unwrap_err().to_string();
