@@ -70,7 +70,7 @@ pub fn a_hostile_operand_is_refused_with_its_cause() {
     let cases: [(fn(&mut Header), _); _] = [
         (|header| header.as_mut_bytes().fill(0xff), malformed),
         (|header| header.format += 1, Failure::Unsupported),
-        (|header| header.requires += 1, Failure::Unsupported),
+        (|header| header.requires += 2, Failure::Unsupported),
         (|header| header.extents[0] = extent(1 << 30, MAX_PAGES + 1), malformed),
         (|header| header.extents = [extent(1 << 30, 1 << 62); _], malformed),
         (|header| header.extents[3] = extent(PAGE.wrapping_neg(), 1), malformed),
