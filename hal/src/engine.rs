@@ -3,15 +3,10 @@
 //! Each granule has one of its keys, whoever uses it. So a borrower of a grant needs no key of the
 //! lender's. Only the monitor reaches the registers.
 
-use core::ptr;
-use core::sync::atomic::{Ordering::SeqCst, fence};
-
 use redoubt_abi::Pa;
 
-use crate::layout::{ENGINE, GRANULE};
-
 /// The number of a key. The key itself never leaves the engine.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Key(u32);
 
 impl Key {
@@ -26,8 +21,9 @@ impl Key {
 }
 
 /// A command's register.
-#[derive(Clone, Copy)]
-enum Command {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is a method of `Engine`")]
+pub enum Command {
     Select = 0x08,
     Clear = 0x10,
     Release = 0x18,
@@ -52,7 +48,6 @@ impl Engine {
     }
 
     /// Leaves wiped granules to the normal world. Their TLB entries must be invalidated next.
-    #[cfg_attr(not(target_os = "none"), expect(dead_code, reason = "the fake has no engine"))]
     #[inline(always)]
     pub(crate) fn release(self, base: Pa, count: u64) {
         self.command(Command::Release, base, count, Key::MONITOR);
@@ -64,10 +59,14 @@ impl Engine {
     }
 
     /// As a call, it would make its callers save registers on machines without an engine too.
+    #[cfg(target_os = "none")]
     #[inline(always)]
     fn command(self, command: Command, base: Pa, count: u64, key: Key) {
+        use core::sync::atomic::{Ordering::SeqCst, fence};
+
+        use crate::layout::{ENGINE, GRANULE};
         core::hint::cold_path();
-        let register = ptr::with_exposed_provenance_mut::<u64>(ENGINE.start as usize);
+        let register = core::ptr::with_exposed_provenance_mut::<u64>(ENGINE.start as usize);
         let value = (base.0 / GRANULE) << 32 | count << 20 | u64::from(key.0);
         fence(SeqCst);
         // SAFETY: the register is mapped, and no reference is in use to a granule that changes.

@@ -2,6 +2,7 @@
 //!
 //! The granule locks are the real ones, so CPUs on several threads race as they do on the machine.
 
+pub mod engine;
 mod keys;
 pub mod schedule;
 
@@ -18,7 +19,6 @@ use redoubt_abi::trace::Record;
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 
 use self::schedule::AtomicU8;
-use crate::engine::Engine;
 use crate::granule::{Bytes, GranuleError, RangeLock, Space};
 use crate::layout::{GRANULE, Ram};
 use crate::translation::Translation;
@@ -40,12 +40,15 @@ unsafe impl Sync for Granule {}
 pub struct Machine {
     granules: Vec<Granule>,
     table: Vec<AtomicU8>,
-    records: [AtomicU32; 16],
+    /// The counters of its root of trust.
+    pub records: [AtomicU32; 16],
     slots: [Mutex<[u64; 6]>; STATE_SLOTS as usize],
     /// Its secret transfer key, and the digest of its vendor's key. Until they are set, zeros.
     pub transfer: OnceLock<[[u8; 32]; 2]>,
     /// What opens lockboxes. Until it is set, the machine has no root of trust.
     pub storage_access: OnceLock<StorageAccess>,
+    /// Its memory-encryption engine, from when this is set.
+    pub engine: OnceLock<engine::Dram>,
 }
 
 impl Machine {
@@ -62,6 +65,7 @@ impl Machine {
             slots: std::array::from_fn(|_| Mutex::default()),
             transfer: OnceLock::new(),
             storage_access: OnceLock::new(),
+            engine: OnceLock::new(),
         })
     }
 
@@ -101,13 +105,16 @@ pub type Action = Box<dyn FnOnce(&mut Running) -> Trap>;
 /// A fake of one physical CPU.
 pub struct Cpu {
     machine: Arc<Machine>,
-    capabilities: Capabilities,
+    /// What it has.
+    pub capabilities: Capabilities,
     /// What any realm on this CPU does next. With nothing left, an interrupt arrives.
     pub script: RefCell<VecDeque<Action>>,
     /// Each TLB invalidation so far: the VMID, and the address unless it was for all.
     pub invalidations: RefCell<Vec<(u16, Option<Ipa>)>>,
     /// How many more times an interrupt comes before a signature is done.
     pub interruptions: Cell<u32>,
+    /// What the traced monitor has recorded.
+    pub trace: RefCell<Vec<Record>>,
     now: Cell<u64>,
     alarm: Cell<Option<u64>>,
 }
@@ -137,9 +144,9 @@ impl Cpu {
             isar: [u64::MAX; 3],
             mmfr: [u64::MAX; 3],
         };
-        let (script, invalidations, interruptions, now, alarm) = Default::default();
+        let (script, invalidations, interruptions, trace, now, alarm) = Default::default();
         let machine = Arc::clone(machine);
-        Self { machine, capabilities, script, invalidations, interruptions, now, alarm }
+        Self { machine, capabilities, script, invalidations, interruptions, trace, now, alarm }
     }
 
     /// What this CPU has.
@@ -166,6 +173,9 @@ impl Cpu {
 
     /// Moves claimed granules back to the Non-secure physical address space.
     pub fn release(&self, granules: &RangeLock) {
+        if let Some(engine) = self.engine() {
+            engine.release(granules.base(), granules.count());
+        }
         let moved = addresses(granules).all(|pa| self.machine.transfer(pa, Space::NonSecure));
         assert!(moved, "the granules were claimed");
     }
@@ -180,13 +190,10 @@ impl Cpu {
         self.invalidations.borrow_mut().push((translation.vmid, None));
     }
 
-    /// The fake machine's memory is not encrypted.
-    pub fn engine(&self) -> Option<Engine> {
-        None
+    /// Notes the record.
+    pub fn trace(&self, record: Record) {
+        self.trace.borrow_mut().push(record);
     }
-
-    /// The fake machine keeps no trace.
-    pub fn trace(&self, _: Record) {}
 
     /// Has `body` run a virtual CPU by the script. It handles no virtual interrupt.
     pub fn with_realm<R>(

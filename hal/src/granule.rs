@@ -210,8 +210,8 @@ impl<'a, T> Mapped<'a, T> {
         }
         core::hint::cold_path();
         let first = self.window.address.cast::<u8>().as_ptr();
-        // SAFETY: the window is open, and the copy survives a fault.
-        unsafe { cpu.copy_with_host(pa, first, &mut 0) }.is_ok()
+        // SAFETY: the window is open.
+        unsafe { cpu.can_read(pa, first) }
     }
 
     /// Takes a realm's key from the granule, which loses its content if it had one.

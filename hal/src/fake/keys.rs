@@ -23,9 +23,11 @@ impl Cpu {
         algorithm
     }
 
-    /// An empty platform token, and a key of zeros.
+    /// An empty platform token, and in place of a key, the letter K.
     pub fn evidence(&self) -> Evidence {
-        Evidence::new_zeroed()
+        let mut evidence = Evidence::new_zeroed();
+        evidence.realm_key.fill(b'K');
+        evidence
     }
 
     /// In place of a signature, `digest` twice.

@@ -63,4 +63,15 @@ impl Cpu {
         let copied = unsafe { host_copy(from.cast(), to.cast(), size_of::<T>()) };
         if copied { Ok(()) } else { Err(GranuleError::State) }
     }
+
+    /// Whether `byte` can be read without a fault.
+    ///
+    /// # Safety
+    ///
+    /// It must be in a mapping of the granule at `pa`.
+    #[inline(always)]
+    pub(crate) unsafe fn can_read(&self, pa: Pa, byte: *const u8) -> bool {
+        // SAFETY: the caller's promise, and the copy survives any fault.
+        unsafe { self.copy_with_host(pa, byte, &mut 0) }.is_ok()
+    }
 }

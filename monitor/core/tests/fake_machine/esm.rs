@@ -179,6 +179,21 @@ fn the_signer_must_own_the_realm_and_have_signed_its_measurement() {
 }
 
 #[test]
+fn an_image_that_requires_encrypted_memory_opens_only_with_the_engine() {
+    let tpm = Machine::new();
+    let host = host_with(&tpm);
+    let demanding = |vmid| {
+        let mut realm = SealedRealm::new(&host, &tpm, vmid);
+        realm.operand.header.requires = Header::ENCRYPTED_MEMORY.into();
+        realm.sign(&owner());
+        realm
+    };
+    assert_fails(&mut demanding(1), Failure::MemoryInClear);
+    host.machine.engine.get_or_init(Default::default);
+    assert_eq!(demanding(2).finish(), Status::SUCCESS);
+}
+
+#[test]
 fn an_attacker_who_signs_the_victims_ciphertext_and_lockbox_as_their_own_gets_nothing() {
     let tpm = Machine::new();
     let host = host_with(&tpm);

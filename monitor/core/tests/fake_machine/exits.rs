@@ -6,6 +6,7 @@ use redoubt_hal::Running;
 use redoubt_hal::vcpu::{FaultAddress, Trap};
 use zerocopy::{FromZeros, IntoBytes};
 
+use crate::guest::{EMPTY, Guest, UNBACKED};
 use crate::harness::{Host, PAGE, UNPROTECTED, smc};
 
 const SECRET: u64 = 0x5ec2_e75e_c2e7_5e00;
@@ -16,12 +17,15 @@ const ISV: u64 = 1 << 24;
 const SIGN_EXTEND: u64 = 1 << 21;
 const X7: u64 = 7 << 16;
 const WRITE: u64 = 1 << 6;
+const FAR: u64 = SECRET & !0xfff | 0x123;
+/// As EL1 takes it for a load of its own.
+const EXTERNAL_ABORT: u64 = 0x25 << 26 | IL | 1 << 9 | 0x10;
 
 /// A data abort at `ipa`, from a virtual address and with registers that are all secret.
 fn abort(ipa: Ipa, details: u64) -> impl FnOnce(&mut Running) -> Trap {
     move |realm| {
         realm.context.x = [SECRET | 0x42; 31];
-        realm.fault = FaultAddress { far: SECRET & !0xfff | 0x123, hpfar: ipa.0 >> 8 };
+        realm.fault = FaultAddress { far: FAR, hpfar: ipa.0 >> 8 };
         Trap::Sync(DATA_ABORT | IL | TRANSLATION_FAULT | details)
     }
 }
@@ -36,7 +40,7 @@ fn assert_exit_is(exit: &RecExit, fill: impl FnOnce(&mut RecExit)) {
 #[test]
 fn a_byte_store_shows_only_that_byte_and_its_offset() {
     let host = Host::new();
-    let (_, rec) = host.running_realm();
+    let rec = Guest::running(&host).rec;
     host.script(abort(UNPROTECTED, ISV | X7 | WRITE));
     assert_exit_is(&host.enter(rec, |_| {}), |exit| {
         exit.esr = DATA_ABORT | ISV | WRITE | TRANSLATION_FAULT;
@@ -47,15 +51,17 @@ fn a_byte_store_shows_only_that_byte_and_its_offset() {
 #[test]
 fn a_fault_on_private_memory_shows_only_its_page() {
     let host = Host::new();
-    let (_, rec) = host.running_realm();
-    host.script(abort(Ipa(0), ISV | X7 | WRITE));
-    assert_exit_is(&host.enter(rec, |_| {}), |exit| exit.esr = DATA_ABORT | TRANSLATION_FAULT);
+    let rec = Guest::running(&host).rec;
+    host.script(abort(UNBACKED, ISV | X7 | WRITE));
+    assert_exit_is(&host.enter(rec, |_| {}), |exit| {
+        (exit.esr, exit.hpfar) = (DATA_ABORT | TRANSLATION_FAULT, UNBACKED.0 >> 8);
+    });
 }
 
 #[test]
 fn an_emulated_load_changes_one_register_as_the_instruction_says() {
     let host = Host::new();
-    let (_, rec) = host.running_realm();
+    let rec = Guest::running(&host).rec;
     host.script(abort(UNPROTECTED, ISV | X7 | SIGN_EXTEND));
     host.enter(rec, |_| {});
     host.script(|realm| {
@@ -69,13 +75,13 @@ fn an_emulated_load_changes_one_register_as_the_instruction_says() {
 
 #[test]
 fn the_host_can_fail_an_access_only_at_an_unprotected_address() {
-    for (ipa, injected) in [(UNPROTECTED, true), (Ipa(0), false)] {
+    for (ipa, injected) in [(UNPROTECTED, Some((EXTERNAL_ABORT, FAR))), (UNBACKED, None)] {
         let host = Host::new();
-        let (_, rec) = host.running_realm();
+        let rec = Guest::running(&host).rec;
         host.script(abort(ipa, 0));
         host.enter(rec, |_| {});
         host.script(move |realm| {
-            assert_eq!(realm.injected.is_some(), injected);
+            assert_eq!(realm.injected, injected);
             Trap::Irq
         });
         host.enter(rec, |enter| enter.flags = EnterFlags::INJECT_SEA);
@@ -85,8 +91,7 @@ fn the_host_can_fail_an_access_only_at_an_unprotected_address() {
 #[test]
 fn a_fault_that_another_cpu_has_cured_is_retried_without_an_exit() {
     let host = Host::new();
-    let (rd, rec) = host.running_realm();
-    host.data_create_unknown(rd, host.delegated(), Ipa(0)).ok().unwrap();
+    let rec = Guest::running(&host).rec;
     host.script(abort(Ipa(0), 0));
     host.script(|realm| {
         assert_eq!((realm.context.pc, realm.injected), (0, None));
@@ -98,8 +103,7 @@ fn a_fault_that_another_cpu_has_cured_is_retried_without_an_exit() {
 #[test]
 fn a_page_that_the_realm_gives_up_is_invalidated() {
     let host = Host::new();
-    let (rd, rec) = host.running_realm();
-    host.data_create_unknown(rd, host.delegated(), Ipa(0)).ok().unwrap();
+    let Guest { rd, rec, .. } = Guest::running_with(&host, |params| params.vmid = 1);
     host.script(|realm| smc(realm, rsi::IPA_STATE_SET, &[0, PAGE, 0, 0]));
     host.enter(rec, |_| {});
     assert_eq!(host.cpu.invalidations.take(), []);
@@ -111,7 +115,7 @@ fn a_page_that_the_realm_gives_up_is_invalidated() {
 fn the_host_hears_of_a_timer_that_fires_between_two_calls() {
     const FIRED: Timer = Timer { ctl: 0b101, cval: 9 };
     let host = Host::new();
-    let (_, rec) = host.running_realm();
+    let rec = Guest::running(&host).rec;
     host.script(|realm| {
         realm.timers.cntv = FIRED;
         smc(realm, rsi::FEATURES, &[0])
@@ -125,19 +129,43 @@ fn the_host_hears_of_a_timer_that_fires_between_two_calls() {
 }
 
 #[test]
-fn id_registers_hide_what_the_monitor_does_not_protect() {
-    // CRm, op2, and the fields of SVE and RAS, MTE and SME, the PMU, XS and LS64.
-    let hidden: [(u64, u64, u64); 4] =
-        [(4, 0, 0xff << 28), (4, 1, 0xf << 8 | 0xf << 24), (5, 0, 0xf << 8), (6, 1, 0xff << 56)];
+fn a_realm_takes_the_aborts_that_are_its_own_fault() {
+    const FETCH: u64 = 0x20 << 26;
+    const EL1: u8 = 0b0101;
     let host = Host::new();
-    let (_, rec) = host.running_realm();
-    for (crm, op2, fields) in hidden {
-        host.script(move |_| Trap::Sync(0x18 << 26 | IL | 3 << 20 | op2 << 17 | crm << 1 | 1));
-        host.script(move |realm| {
-            assert_ne!(realm.context.x[0], 0);
-            assert_eq!(realm.context.x[0] & fields, 0);
-            Trap::Irq
+    let guest = Guest::running(&host);
+    for (ipa, cause, mode, expected) in [
+        (EMPTY, DATA_ABORT, EL1, EXTERNAL_ABORT),
+        (EMPTY, DATA_ABORT | WRITE | ISV, EL1, EXTERNAL_ABORT | WRITE),
+        (EMPTY, DATA_ABORT, 0, EXTERNAL_ABORT - (1 << 26)),
+        (UNPROTECTED, FETCH, EL1, EXTERNAL_ABORT - (4 << 26)),
+        (Ipa(2 * UNPROTECTED.0), DATA_ABORT, EL1, 0x25 << 26 | IL),
+    ] {
+        let after = guest.after(move |realm| {
+            abort(ipa, 0)(realm);
+            realm.context.as_mut_bytes()[32 * 8] = mode;
+            Trap::Sync(cause | IL | TRANSLATION_FAULT)
         });
-        host.enter(rec, |_| {});
+        assert_eq!((after.injected, after.skipped), (Some((expected, FAR)), 0), "{cause:#x}");
     }
+}
+
+#[test]
+fn a_system_error_shows_only_its_kind() {
+    let host = Host::new();
+    let exit = Guest::running(&host).exit(|_| Trap::SError(u64::MAX));
+    assert_exit_is(&exit, |exit| (exit.exit_reason, exit.esr) = (6, 0xfd00_1e3f));
+}
+
+#[test]
+fn only_the_traced_monitor_records_calls_and_exits() {
+    use redoubt_abi::trace::kind::{ANSWER, CALL, EXIT, REFUSAL};
+
+    let host = Host::new();
+    let guest = Guest::running(&host);
+    host.cpu.trace.take();
+    guest.call(rsi::MEASUREMENT_READ, &[5]).unwrap_err();
+    let kinds: Vec<_> = host.cpu.trace.take().iter().map(|record| record.kind).collect();
+    let traced = [CALL, CALL, REFUSAL, ANSWER, EXIT, ANSWER];
+    assert_eq!(kinds, if cfg!(feature = "trace") { &traced[..] } else { &[] });
 }

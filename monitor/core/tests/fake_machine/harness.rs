@@ -1,13 +1,14 @@
 //! A host for the fake machine.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
-use redoubt_abi::call::{Conduit, Registers};
+use redoubt_abi::call::{Conduit, Outcome, Registers, Status, Stop};
 use redoubt_abi::rmi::{Client, RealmParams, RecEnter, RecExit, RecFlags, RecParams, RecRun};
 use redoubt_abi::{GRANULE_SIZE, Ipa, Pa};
 use redoubt_core::{Rmm, Shared};
 use redoubt_hal::fake::Machine;
+use redoubt_hal::granule::Bytes;
 use redoubt_hal::layout::RAM_BASE;
 use redoubt_hal::vcpu::Trap;
 use redoubt_hal::{Cpu, Running};
@@ -16,6 +17,15 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 pub const PAGE: u64 = GRANULE_SIZE as u64;
 /// Every realm here has 39 bits, and one root table at level 1.
 pub const UNPROTECTED: Ipa = Ipa(1 << 38);
+
+/// The states in which the monitor keeps granules.
+pub mod state {
+    pub const UNDELEGATED: u8 = 0;
+    pub const RD: u8 = 2;
+    pub const REC_AUX: u8 = 4;
+    pub const RTT: u8 = 5;
+    pub const DATA: u8 = 6;
+}
 
 pub fn granule(index: u64) -> Pa {
     Pa(RAM_BASE + index * PAGE)
@@ -27,6 +37,7 @@ pub struct Host {
     pub cpu: Cpu,
     pub shared: Arc<Shared>,
     next_granule: Cell<u64>,
+    run_page: OnceCell<Pa>,
 }
 
 impl Conduit for Host {
@@ -41,7 +52,8 @@ impl Host {
     }
 
     pub fn on(machine: Arc<Machine>, shared: Arc<Shared>) -> Self {
-        Self { cpu: Cpu::new(&machine), machine, shared, next_granule: Cell::new(0) }
+        let (next_granule, run_page) = Default::default();
+        Self { cpu: Cpu::new(&machine), machine, shared, next_granule, run_page }
     }
 
     /// The monitor without its wire format, which tells the name of a failure condition.
@@ -86,14 +98,14 @@ impl Host {
         rd
     }
 
-    /// The only REC of an active realm whose first page is RAM with no memory yet.
-    pub fn running_realm(&self) -> (Pa, Pa) {
-        let (rd, rec) = (self.realm(1), self.delegated());
-        let params = rec_params(0, [(); 2].map(|()| self.delegated()));
-        self.rec_create(rd, rec, self.holding(&params)).ok().unwrap();
-        self.rtt_init_ripas(rd, Ipa(0), Ipa(PAGE)).ok().unwrap();
-        self.realm_activate(rd).ok().unwrap();
-        (rd, rec)
+    /// The start of a granule of the host's.
+    pub fn read<T: FromBytes>(&self, pa: Pa) -> T {
+        self.machine.host_access(pa, |bytes| T::read_from_prefix(bytes).unwrap().0).unwrap()
+    }
+
+    /// Uses a granule that the monitor has in this `state`, as the hardware could.
+    pub fn inside<R>(&self, pa: Pa, state: u8, access: impl FnOnce(&mut Bytes) -> R) -> R {
+        access(&mut self.cpu.lock(pa, state).unwrap().map())
     }
 
     /// Adds to what the realm will do.
@@ -103,14 +115,25 @@ impl Host {
 
     /// Enters a REC, which must get through its script.
     pub fn enter(&self, rec: Pa, fill: impl FnOnce(&mut RecEnter)) -> RecExit {
-        let mut run = RecRun::new_zeroed();
-        fill(&mut run.enter);
-        let page = self.holding(&run);
-        self.rec_enter(rec, page).ok().unwrap();
+        let exit = self.try_enter(rec, fill).unwrap();
         assert!(self.cpu.script.borrow().is_empty(), "the realm exited early");
-        self.machine
-            .host_access(page, |bytes| RecRun::read_from_bytes(bytes).unwrap().exit)
-            .unwrap()
+        exit
+    }
+
+    pub fn try_enter(&self, rec: Pa, fill: impl FnOnce(&mut RecEnter)) -> Result<RecExit, Status> {
+        let (mut run, page) =
+            (RecRun::new_zeroed(), *self.run_page.get_or_init(|| self.allocate()));
+        fill(&mut run.enter);
+        self.write(page, &run);
+        self.rec_enter(rec, page).ok().map(|()| self.read::<RecRun>(page).exit)
+    }
+}
+
+/// The name of the failure condition, or else `success`.
+pub fn condition<T>(outcome: Outcome<T>) -> &'static str {
+    match outcome {
+        Ok(_) => "success",
+        Err(Stop::Refused(refusal, _)) => refusal.condition,
     }
 }
 
@@ -122,10 +145,10 @@ pub fn realm_params(root: Pa, vmid: u16) -> RealmParams {
     params
 }
 
-pub fn rec_params(mpidr: u64, aux: [Pa; 2]) -> RecParams {
-    let mut params = RecParams::new_zeroed();
-    (params.flags, params.mpidr, params.num_aux) = (RecFlags::RUNNABLE, mpidr, 2);
-    params.aux[..2].copy_from_slice(&aux);
+pub fn rec_params(mpidr: u64, aux: impl AsRef<[Pa]>) -> RecParams {
+    let (mut params, aux) = (RecParams::new_zeroed(), aux.as_ref());
+    (params.flags, params.mpidr, params.num_aux) = (RecFlags::RUNNABLE, mpidr, aux.len() as u64);
+    params.aux[..aux.len()].copy_from_slice(aux);
     params
 }
 

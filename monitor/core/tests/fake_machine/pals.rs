@@ -1,81 +1,44 @@
-//! PALs: what a host cannot see, and what needs an exact clock or many identities.
+//! A PAL's time, its sePCR and its end.
 
-use std::cell::Cell;
-use std::rc::Rc;
 use std::sync::Arc;
 use std::thread;
 
 use fastrand::Rng;
+use redoubt_abi::GRANULE_SIZE;
 use redoubt_abi::call::{Status, Stop};
 use redoubt_abi::movable::AGAIN;
-use redoubt_abi::pal::{self, ControlBlock, Event, Header, IMAGE_BASE, Malformed, SealFlags};
-use redoubt_abi::pal::{ERROR_NO_SLOT, SEPCRS, STATE_SLOTS};
-use redoubt_abi::rmi::{Client as _, ERROR_INPUT};
+use redoubt_abi::pal::quote::{KILLED, Quote, sepcr};
+use redoubt_abi::pal::{self, ControlBlock, Event, Header, IMAGE_BASE, Malformed, SEPCRS};
+use redoubt_abi::rmi::Client as _;
 use redoubt_abi::ultra::host::{Client as _, Handler};
-use redoubt_abi::{GRANULE_SIZE, Pa};
 use redoubt_hal::vcpu::Trap;
-use zerocopy::{IntoBytes, transmute};
+use zerocopy::IntoBytes;
 
 use crate::harness::{Host, PAGE, granule, smc};
-
-const HEADER: Header = Header {
-    magic: Header::MAGIC,
-    format: Header::FORMAT,
-    size: 40,
-    entry: 32,
-    work_pages: 1,
-    stack_pages: 1,
-    reserved: 0,
-};
-const VMID: u16 = 9;
-
-fn block() -> ControlBlock {
-    ControlBlock::new(&HEADER, VMID)
-}
-
-fn file(header: &Header, code: u64) -> [u8; 40] {
-    [header.as_bytes(), code.as_bytes()].concat().try_into().unwrap()
-}
-
-fn load(host: &Host, base: Pa, block: &ControlBlock, file: &[u8; 40]) {
-    host.write(base, block);
-    host.write(base + ControlBlock::FILE_OFFSET, file);
-}
-
-/// Launches or resumes the PAL in the first granules.
-fn run(host: &Host) -> (Event, u64) {
-    let (event, _, sepcr) = host.slaunch(granule(0)).ok().unwrap();
-    (Event::from_number(event).unwrap(), sepcr)
-}
-
-/// The status that the PAL with this `code` gets for sealing a fresh state.
-fn seal_fresh(host: &Host, code: u64) -> Status {
-    load(host, granule(0), &block(), &file(&HEADER, code));
-    let status = Rc::new(Cell::new(u64::MAX));
-    let seen = Rc::clone(&status);
-    host.script(|pal| smc(pal, pal::SEAL, &[IMAGE_BASE.0 + PAGE, 8, SealFlags::FRESH.bits()]));
-    host.script(move |pal| {
-        seen.set(pal.context.x[0]);
-        smc(pal, pal::SFREE, &[0])
-    });
-    host.sepcr_free(run(host).1).ok().unwrap();
-    Status(status.get())
-}
+use crate::loaded_pal::{HEADER, LoadedPal, VMID, block, file};
 
 #[test]
 fn a_time_slice_goes_on_after_an_interrupt_and_starts_anew_after_a_yield() {
     let host = Host::new();
-    load(&host, granule(0), &ControlBlock { time_slice: 100, ..block() }, &file(&HEADER, 0));
+    let block = ControlBlock { time_slice: 100, ..block() };
+    let pal = LoadedPal::at(&host, granule(0), &block, &file(&HEADER, 0));
     let spend = |ticks| {
         host.script(move |pal| pal.spend(ticks));
-        (run(&host).0, host.cpu.counter())
+        (pal.run().0, host.cpu.counter())
     };
     assert_eq!(spend(60), (Event::Interrupted, 60));
     assert_eq!(spend(60), (Event::Preempted, 100));
     assert_eq!(spend(60), (Event::Interrupted, 160));
     host.script(|pal| smc(pal, pal::SYIELD, &[0]));
-    assert_eq!(run(&host).0, Event::Yielded);
+    assert_eq!(pal.run().0, Event::Yielded);
     assert_eq!(spend(1000), (Event::Preempted, 260));
+
+    // A yield counts as one even as the slice ends.
+    host.script(|pal| {
+        pal.spend(1000);
+        smc(pal, pal::SYIELD, &[0])
+    });
+    assert_eq!(pal.run().0, Event::Yielded);
 }
 
 #[test]
@@ -87,9 +50,9 @@ fn every_end_of_a_pal_takes_its_vmid_out_of_the_tlbs() {
         &|| (),
     ];
     for end in ends {
-        load(&host, granule(0), &block(), &file(&HEADER, 0));
+        let pal = LoadedPal::new(&host, 0);
         end();
-        if run(&host).0 == Event::Interrupted {
+        if pal.run().0 == Event::Interrupted {
             assert_eq!(host.cpu.invalidations.take(), []);
             host.skill(granule(0)).ok().unwrap();
         }
@@ -98,11 +61,71 @@ fn every_end_of_a_pal_takes_its_vmid_out_of_the_tlbs() {
 }
 
 #[test]
+fn a_running_pal_is_neither_resumed_nor_killed_from_another_cpu() {
+    let host = Host::new();
+    let other = Host::on(Arc::clone(&host.machine), Arc::clone(&host.shared));
+    host.script(move |_| {
+        let statuses = [other.slaunch(granule(0)).status, other.skill(granule(0)).status];
+        assert_eq!(statuses, [pal::ERROR_RUNNING; 2]);
+        Trap::Irq
+    });
+    LoadedPal::new(&host, 0).run();
+    assert!(host.cpu.script.borrow().is_empty());
+}
+
+#[test]
+fn a_quote_tells_what_a_pal_was_what_it_extended_and_how_it_ended() {
+    let (host, dst, identity) = (Host::new(), granule(100), pal::identity(&file(&HEADER, 7)));
+    let mut handles = Vec::new();
+    for (killed, code, digests) in
+        [(0, 42, &[[0xff; 32], [0; 32]][..]), (1, 0, &[[0xff; 32], [0; 32], KILLED])]
+    {
+        let pal = LoadedPal::new(&host, 7);
+        assert_ne!(pal.call(pal::RANDOM, &[]), pal.call(pal::RANDOM, &[]));
+        pal.call(pal::EXTEND, &[u64::MAX; 4]).unwrap();
+        pal.call(pal::EXTEND, &[0; 4]).unwrap();
+        let (.., handle) = pal.run();
+        assert_eq!(host.sepcr_free(handle).status, pal::ERROR_SEPCR_STATE);
+        if killed == 1 {
+            host.skill(pal.base).ok().unwrap();
+        } else {
+            host.script(move |pal| smc(pal, pal::SFREE, &[code]));
+            assert_eq!(pal.run(), (Event::Freed, code, handle));
+        }
+        handles
+            .iter()
+            .for_each(|&old| assert_eq!(host.sepcr_free(old).status, pal::ERROR_SEPCR_STATE));
+        handles.push(handle);
+
+        host.sepcr_quote(handle, dst, [3; 4]).ok().unwrap();
+        let Quote { statement, signature, .. } = host.read(dst);
+        assert_eq!((statement.identity, statement.sepcr), (identity, sepcr(&identity, digests)));
+        assert_eq!((statement.killed, statement.code), (killed, code));
+        assert_eq!(
+            (&statement.nonce[..], &signature[..48]),
+            ([3_u64; 4].as_bytes(), &statement.digest()[..])
+        );
+    }
+    assert_eq!(handles, [64, 128]);
+}
+
+#[test]
+fn each_pal_has_a_sepcr_of_its_own_until_none_is_left() {
+    let host = Host::new();
+    for index in 0..=SEPCRS as u64 {
+        let (base, vmid) = (granule(index * block().pages), index as u16);
+        LoadedPal::at(&host, base, &ControlBlock { vmid, ..block() }, &file(&HEADER, 0));
+        let handle = host.slaunch(base).ok().map(|(.., handle)| handle);
+        assert_eq!(handle, if index < 64 { Ok(64 + index) } else { Err(pal::ERROR_NO_SEPCR) });
+    }
+}
+
+#[test]
 fn a_quote_that_is_interrupted_keeps_its_sepcr() {
     let (host, dst) = (Host::new(), granule(100));
-    load(&host, granule(0), &block(), &file(&HEADER, 0));
+    let pal = LoadedPal::new(&host, 0);
     host.script(|pal| smc(pal, pal::SFREE, &[0]));
-    let (_, sepcr) = run(&host);
+    let (.., sepcr) = pal.run();
     host.cpu.interruptions.set(2);
     let statuses = [(); 4].map(|()| host.sepcr_quote(sepcr, dst, [0; 4]).status);
     assert_eq!(statuses, [AGAIN, AGAIN, Status::SUCCESS, pal::ERROR_SEPCR_STATE]);
@@ -119,7 +142,7 @@ fn a_malformed_file_is_refused_with_the_same_cause_by_the_monitor_and_by_its_rea
         (Header { work_pages: 129, ..HEADER }, Malformed::WorkPages),
         (Header { stack_pages: 129, ..HEADER }, Malformed::StackPages),
     ] {
-        load(&host, granule(0), &block(), &file(&header, 0));
+        LoadedPal::at(&host, granule(0), &block(), &file(&header, 0));
         let refusal = pal::ERROR_PAL_FILE.because(cause.condition());
         let outcome = Handler::slaunch(&mut host.rmm(), granule(0));
         assert_eq!(outcome, Err(Stop::Refused(refusal, (0, 0, 0))));
@@ -128,21 +151,6 @@ fn a_malformed_file_is_refused_with_the_same_cause_by_the_monitor_and_by_its_rea
     let whole = file(&HEADER, 0);
     let cut = [40, 39, 31].map(|size| Header::of_file(&whole[..size]));
     assert_eq!(cut, [Ok(HEADER), Err(Malformed::Length), Err(Malformed::Magic)]);
-}
-
-#[test]
-fn with_all_slots_taken_a_new_pal_has_no_fresh_state_until_one_is_forgotten() {
-    let host = Host::new();
-    (0..STATE_SLOTS).for_each(|code| assert_eq!(seal_fresh(&host, code), Status::SUCCESS));
-    assert_eq!([seal_fresh(&host, 1000), seal_fresh(&host, 5)], [ERROR_NO_SLOT, Status::SUCCESS]);
-
-    let identity = |code| transmute!(pal::identity(&file(&HEADER, code)));
-    assert_eq!(host.pal_state_owner(STATE_SLOTS).status, ERROR_INPUT);
-    assert_eq!(host.pal_state_forget(identity(1000)).status, ERROR_INPUT);
-    host.pal_state_forget(identity(5)).ok().unwrap();
-    assert_eq!(host.pal_state_forget([0; 4]).status, ERROR_INPUT);
-    assert_eq!(seal_fresh(&host, 1000), Status::SUCCESS);
-    assert_eq!(host.pal_state_owner(5).ok(), Ok(identity(1000)));
 }
 
 /// Makes one random call on the first `granules`. Returns whether a PAL ran.
@@ -155,7 +163,12 @@ fn meddle(host: &Host, rng: &mut Rng, granules: u64) -> bool {
         1 | 2 => _ = host.granule_undelegate(base),
         3 => _ = host.skill(base),
         _ => {
-            load(host, base, &ControlBlock { vmid: rng.u16(..4), ..block() }, &file(&HEADER, 0));
+            LoadedPal::at(
+                host,
+                base,
+                &ControlBlock { vmid: rng.u16(..4), ..block() },
+                &file(&HEADER, 0),
+            );
             host.cpu.script.borrow_mut().clear();
             host.script(move |pal| smc(pal, function, &arguments));
             return host.slaunch(base).ok().is_ok();
@@ -191,7 +204,7 @@ fn after_racing_launches_on_overlapping_pages_everything_comes_back() {
     assert!(runs > 50, "only {runs} launches succeeded");
     for index in 0..SEPCRS as u16 {
         let base = granule(u64::from(index) * block().pages);
-        load(&host, base, &ControlBlock { vmid: index, ..block() }, &file(&HEADER, 0));
+        LoadedPal::at(&host, base, &ControlBlock { vmid: index, ..block() }, &file(&HEADER, 0));
         host.slaunch(base).ok().unwrap();
     }
 }

@@ -14,7 +14,7 @@ use redoubt_hal::granule::Bytes;
 use redoubt_hal::vcpu::Trap;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::harness::{Host, PAGE, realm_params, rec_params, smc};
+use crate::harness::{Host, PAGE, realm_params, rec_params, smc, state};
 use crate::swtpm::machine::Machine;
 
 pub const SEED: Seed = [0x5e; 32];
@@ -26,10 +26,6 @@ pub const UNBACKED: Ipa = Ipa(3 * PAGE);
 /// The encrypted pages. Each is filled with its number.
 pub const EXTENTS: [(Ipa, usize); 2] = [(Ipa(100 * PAGE), 3), (Ipa(10 * PAGE), 67)];
 pub const PAGES: usize = 70;
-
-/// The states in which the monitor keeps descriptors and a realm's memory.
-const RD: u8 = 2;
-const DATA: u8 = 6;
 
 pub fn owner() -> SigningKey {
     SigningKey::from_bytes(&[1; 32])
@@ -144,11 +140,11 @@ impl<'a> SealedRealm<'a> {
     /// Uses a page as the realm itself could.
     pub fn with_page<R>(&self, ipa: Ipa, access: impl FnOnce(&mut Bytes) -> R) -> R {
         let (_, _, data, _) = self.host.rtt_read_entry(self.rd, ipa, 3).ok().unwrap();
-        access(&mut self.host.cpu.lock(Pa(data), DATA).unwrap().map())
+        self.host.inside(Pa(data), state::DATA, access)
     }
 
     pub fn descriptor(&self) -> Bytes {
-        *self.host.cpu.lock(self.rd, RD).unwrap().map()
+        self.host.inside(self.rd, state::RD, |bytes| *bytes)
     }
 
     /// How many of the encrypted pages are in the clear.

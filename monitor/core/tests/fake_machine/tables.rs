@@ -1,17 +1,10 @@
 //! What the hardware is told when tables change, and which condition a refusal names.
 
-use redoubt_abi::call::{Outcome, Stop};
 use redoubt_abi::rmi::{Client, DataFlags, Handler};
+use redoubt_abi::ultra::host::Client as _;
 use redoubt_abi::{Ipa, Pa};
 
-use crate::harness::{Host, PAGE, UNPROTECTED, granule, realm_params, rec_params};
-
-fn condition<T>(outcome: Outcome<T>) -> &'static str {
-    match outcome {
-        Ok(_) => "success",
-        Err(Stop::Refused(refusal, _)) => refusal.condition,
-    }
-}
+use crate::harness::{Host, PAGE, UNPROTECTED, condition, granule, realm_params, rec_params};
 
 #[test]
 fn every_removed_mapping_and_table_is_invalidated() {
@@ -38,6 +31,20 @@ fn every_removed_mapping_and_table_is_invalidated() {
     }
     host.realm_destroy(rd).ok().unwrap();
     assert_eq!(host.cpu.invalidations.take(), [(7, None)], "before the VMID is used again");
+}
+
+#[test]
+fn a_range_takes_one_invalidation_and_none_if_no_cpu_could_use_it() {
+    let host = Host::new();
+    let (rd, [data, _]) = (host.realm(7), [(); 2].map(|()| host.delegated()));
+    let come_and_go = || {
+        assert_eq!(host.data_create_unknown_range(rd, data, Ipa(0), 2).ok(), Ok(2));
+        assert_eq!(host.data_destroy_range(rd, Ipa(0), 2).ok().unwrap().2, 2);
+        host.cpu.invalidations.take()
+    };
+    assert_eq!(come_and_go(), []);
+    host.rtt_init_ripas(rd, Ipa(0), Ipa(2 * PAGE)).ok().unwrap();
+    assert_eq!(come_and_go(), [(7, None)]);
 }
 
 #[test]
