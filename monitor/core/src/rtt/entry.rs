@@ -129,14 +129,13 @@ impl Entry {
     #[inline]
     pub fn encode(self, level: Level, lpa2: bool) -> u64 {
         let leaf = VALID | ACCESSED | if level == Level::PAGE { NOT_BLOCK } else { 0 };
+        let private = leaf | WRITE_BACK | if lpa2 { 0 } else { INNER_SHAREABLE };
         match self {
             Self::Table(table) => table.0 | NOT_BLOCK | VALID,
-            Self::Assigned(data, Ripas::Ram) => {
-                data.0 | leaf | WRITE_BACK | READ_WRITE | if lpa2 { 0 } else { INNER_SHAREABLE }
-            }
+            Self::Assigned(data, Ripas::Ram) => data.0 | private | READ_WRITE,
             Self::Granted { data, is_writable } => {
-                let private = data.0 | leaf | WRITE_BACK | if lpa2 { 0 } else { INNER_SHAREABLE };
-                private | GRANTED | EXECUTE_NEVER | if is_writable { READ_WRITE } else { READ }
+                let access = if is_writable { READ_WRITE } else { READ };
+                data.0 | private | access | GRANTED | EXECUTE_NEVER
             }
             Self::AssignedNs(HostMapping(fields)) => fields | leaf | EXECUTE_NEVER | NON_SECURE,
             Self::Assigned(data, ripas) => {

@@ -65,7 +65,6 @@ impl Exit {
     /// What the host sees. Delivering interrupts is its job, so it sees their sources on every exit.
     #[inline]
     pub fn declassify(&self, gic: GicExit, vcpu: &Vcpu, counter_offset: u64) -> RecExit {
-        const ABORT: u64 = EC | SET | FNV | EA | FSC;
         let mut out = RecExit::new_zeroed();
         out.gic = gic;
         out.timers = vcpu.timers;
@@ -74,28 +73,28 @@ impl Exit {
             Self::Irq | Self::Corrupted => ExitReason::Irq,
             Self::Fiq => ExitReason::Fiq,
             Self::SError(syndrome) => {
-                out.esr = syndrome.0 & (EC | IDS | AET | EA | FSC);
+                out.esr = syndrome.only(&[EC, IDS, AET, EA, FSC]);
                 ExitReason::SError
             }
             Self::Wait { syndrome, timeout } => {
-                out.esr = syndrome.0 & (EC | TI);
+                out.esr = syndrome.only(&[EC, TI]);
                 out.gprs[0] = *timeout;
                 ExitReason::Sync
             }
             Self::GicWrite { syndrome, value } => {
-                out.esr = syndrome.0 & (EC | OP0 | OP1 | CRN | CRM | OP2);
+                out.esr = syndrome.only(&[EC, OP0, OP1, CRN, CRM, OP2]);
                 out.gprs[0] = *value;
                 ExitReason::Sync
             }
             // A4.3.4.3 adds IL for an unprotected address, where it is always 1. Arm's compliance
             // suite requires 0, as Arm's own RMM gives.
             Self::Missing(fault) | Self::MissingForHostCall(fault) | Self::Unprotected(fault) => {
-                out.esr = fault.syndrome.0 & ABORT;
+                out.esr = fault.syndrome.only(&[EC, SET, FNV, EA, FSC]);
                 out.hpfar = fault.address.hpfar;
                 ExitReason::Sync
             }
             Self::Mmio { fault, stored } => {
-                out.esr = fault.syndrome.0 & (ABORT | ISV | SAS | SF | WNR);
+                out.esr = fault.syndrome.only(&[EC, SET, FNV, EA, FSC, ISV, SAS, SF, WNR]);
                 out.hpfar = fault.address.hpfar;
                 out.far = fault.address.far % GRANULE_SIZE as u64;
                 out.gprs[0] = *stored;

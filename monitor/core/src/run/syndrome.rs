@@ -73,6 +73,12 @@ impl Syndrome {
         (self.0 & mask) >> mask.trailing_zeros()
     }
 
+    /// These `fields`, and zeros for all others.
+    #[inline(always)]
+    pub fn only(self, fields: &[u64]) -> u64 {
+        self.0 & fields.iter().fold(0, |mask, field| mask | field)
+    }
+
     pub const fn has(self, bit: u64) -> bool {
         self.0 & bit != 0
     }
