@@ -11,6 +11,7 @@ mod fuzz;
 mod guest_c;
 mod lint;
 mod linux;
+mod mutants;
 mod pals;
 mod parts;
 mod patches;
@@ -45,7 +46,7 @@ use parts::Part;
 /// Redoubt's own failure, as opposed to that of a user's command or of a test.
 const SET_UP_FAILED: u8 = 125;
 
-const VERBS: [&str; 7] = ["build", "test", "lint", "prove", "fuzz", "bench", "dist"];
+const VERBS: [&str; 8] = ["build", "test", "lint", "prove", "fuzz", "mutants", "bench", "dist"];
 
 const USAGE: &str = "\
 Usage: cargo xtask VERB [ARGUMENTS]
@@ -58,6 +59,7 @@ Usage: cargo xtask VERB [ARGUMENTS]
   lint                  check the format of all code, and run its linters
   prove [--seed N]      check the proofs, and compare the monitor with their model
   fuzz [TARGET...]      fuzz the calls and the parsers, each for 600 or --seconds N
+  mutants [FILE...]     change monitor/core in small ways, and report what its tests miss
   bench [GROUP...]      measure Redoubt against its targets; see `bench --help`
   dist [--contact WHO]  make an archive that runs with no compiler; WHO answers its offer of source
 
@@ -83,7 +85,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
     let words: Vec<_> = arguments.iter().map(|a| a.to_string_lossy()).collect();
     let words: Vec<&str> = words.iter().map(AsRef::as_ref).collect();
     match words[..] {
-        ["build" | "test" | "lint" | "prove" | "fuzz" | "dist", "--help" | "-h"] => {
+        ["build" | "test" | "lint" | "prove" | "fuzz" | "mutants" | "dist", "--help" | "-h"] => {
             eprintln!("{USAGE}");
             Ok(true)
         }
@@ -106,6 +108,7 @@ fn dispatch(arguments: &[OsString]) -> Result<bool> {
         ["prove", "--seed", seed] if seed.parse::<u64>().is_ok() => prove::run(&checkout, seed),
         ["prove", ..] => bail!("usage: cargo xtask prove [--seed NUMBER]"),
         ["fuzz", ref options @ ..] => fuzz::run(&checkout, fuzz::Selection::parse(options)?),
+        ["mutants", ref sources @ ..] => mutants::run(&checkout, sources),
         ["bench", ..] => match bench::run(&checkout, &arguments[1..])? {},
         ["dist"] | ["dist", "--contact", _] => {
             println!("{}", dist::make(&checkout, words.get(2).copied())?.display());

@@ -53,7 +53,7 @@ const SUITES: &[Suite] = &[
         ],
         slow_needs: &[&[Part::DebianRoots, Part::Bare, Part::Workloads]],
     },
-    Suite { name: "unit", home: Home::Rest, needs: &[], slow_needs: &[] },
+    Suite { name: "unit", home: Home::Rest, needs: &[], slow_needs: &[&[Part::Model]] },
     Suite {
         name: "bench",
         home: Home::Bench,

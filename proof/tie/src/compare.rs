@@ -19,19 +19,21 @@ const EPISODE: u64 = 2000;
 /// Makes at least so many `calls`, of the host and of realms. `program` is the checker.
 pub fn run(program: &str, calls: u64) -> Result<()> {
     control(Checker::start(&mut Command::new(program))?)?;
+    compare(Checker::start(Command::new(program).arg("--every-branch"))?, calls)
+}
 
-    let checker = Checker::start(Command::new(program).arg("--every-branch"))?;
-    let (mut checker, mut made) = World::run(checker, 3200, host::fill_with_recs);
-    let mut machines = 1;
+fn compare(mut checker: Checker, calls: u64) -> Result<()> {
+    let (mut made, mut machines) = (0, 0);
     while made < calls && !checker.has_stopped() {
         // Few granules make calls meet, and are quick to compare. A block needs more.
-        let granules = if machines % 100 == 1 { 1024 } else { GRANULES };
+        let granules = if machines % 100 == 10 { 1024 } else { GRANULES };
         let more;
         (checker, more) = World::run(checker, granules, |world| episode(world, granules));
         (made, machines) = (made + more, machines + 1);
     }
+    let (checker, more) = World::run(checker, 3200, host::fill_with_recs);
     let report = checker.finish()?;
-    print!("The monitor took {made} calls, on {machines} machines.\n{report}");
+    print!("The monitor took {} calls, on {} machines.\n{report}", made + more, machines + 1);
     Ok(())
 }
 
@@ -57,4 +59,19 @@ fn control(checker: Checker) -> Result<()> {
     let has_noticed = matches!(&outcome, Err(error) if error.to_string().contains("in granule"));
     ensure!(has_noticed, "the checker has missed a change of state: {outcome:?}");
     Ok(())
+}
+
+#[cfg(test)]
+mod slow {
+    use super::*;
+
+    /// For `cargo xtask mutants`, which needs a test. It is too short to reach every branch.
+    #[test]
+    fn the_model_agrees_in_a_short_comparison() {
+        let images = std::env::var_os("REDOUBT_IMAGES").expect("use `cargo xtask test`");
+        let checker =
+            Checker::start(&mut Command::new(std::path::Path::new(&images).join("model")));
+        fastrand::seed(1);
+        compare(checker.unwrap(), 100_000).unwrap();
+    }
 }
