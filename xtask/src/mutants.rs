@@ -21,10 +21,10 @@ const TARGET_PERCENT: usize = 95;
 const MISSED: i32 = 2;
 const HUNG: i32 = 3;
 
-/// The options of each round, which gets only the survivors of the one before. The tests of races
-/// are left out, as they would catch a mutant only by luck.
+/// The options of each round, which gets only the survivors of the one before. Only the second
+/// uses `inspect.rs`. The tests of races are left out, as they would catch a mutant only by luck.
 const ROUNDS: [&str; 2] = [
-    "--timeout=20 --features=trace --cargo-arg=--test=fake_machine -- -- --skip=racing",
+    "--timeout=20 --exclude=inspect.rs --features=trace --cargo-arg=--test=fake_machine -- -- --skip=racing",
     "--timeout=300 --iterate --test-package=redoubt-tie -- -- short_comparison",
 ];
 

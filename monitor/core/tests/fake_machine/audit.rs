@@ -4,7 +4,7 @@ use redoubt_abi::movable::audit::{Attempt, Report};
 use redoubt_abi::movable::{AGAIN, ERROR_NO_CONSENT, name};
 use redoubt_abi::rmi::{self, Client as _, ERROR_INPUT, ERROR_REALM, ERROR_REALM_OFF, error_rtt};
 use redoubt_abi::ultra::host::{Client as _, PAGE_OUT};
-use redoubt_abi::{Ipa, Pa, psci};
+use redoubt_abi::{Ipa, Pa, psci, rsi};
 use zerocopy::IntoBytes;
 
 use crate::guest::{EMPTY, Guest};
@@ -59,4 +59,18 @@ fn a_realm_has_no_report_before_its_name_is_settled() {
     let host = Host::new();
     let rd = Guest::new(&host, |_| {}).rd;
     assert_eq!(host.audit_read(rd, host.holding(&0), [0; 4]).status, ERROR_REALM);
+}
+
+#[test]
+fn the_first_extension_of_the_first_rem_names_a_realm_for_good() {
+    let host = Host::new();
+    let guest = Guest::running(&host);
+    let extend = |index| guest.call(rsi::MEASUREMENT_EXTEND, &[index, 1]).unwrap();
+    [2, 1].into_iter().for_each(|index| _ = extend(index));
+    let [rim, rem] = [0, 1].map(|index| guest.measurement(index));
+    extend(1);
+    assert_eq!(
+        report(&guest).statement.realm,
+        name(&rim.as_bytes()[..32], &[0; 64], rem.as_bytes())
+    );
 }

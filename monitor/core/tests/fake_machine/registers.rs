@@ -61,7 +61,8 @@ fn the_host_may_ask_for_exactly_the_features_that_it_is_offered() {
     };
     assert_eq!([0, 1].map(|index| host.rmm().features(index)), [Ok(offer.encode()), Ok(0)]);
 
-    let requests: [(fn(&mut RealmParams, u8), u8); 4] = [
+    type Request = fn(&mut RealmParams, u8);
+    let requests: [(Request, u8); 4] = [
         (|params, length| (params.flags, params.sve_vl) = (RealmFlags::SVE, length), 15),
         (|params, count| (params.flags, params.pmu_num_ctrs) = (RealmFlags::PMU, count), 31),
         (|params, count| params.num_bps = count, 15),
