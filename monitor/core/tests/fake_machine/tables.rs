@@ -92,3 +92,14 @@ fn root_tables_at_the_end_of_the_address_space_are_refused() {
     }
     host.granule_undelegate(granule(0)).ok().unwrap();
 }
+
+#[test]
+fn each_vmid_up_to_the_last_goes_to_one_realm() {
+    let host = Host::new();
+    let create = |vmid| {
+        let params = host.holding(&realm_params(host.delegated(), vmid));
+        condition(host.rmm().realm_create(host.delegated(), params))
+    };
+    let vmids = [0, 1, 63, 64, u16::MAX];
+    assert_eq!([vmids.map(create), vmids.map(create)], [["success"; 5], ["vmid_valid"; 5]]);
+}
