@@ -25,7 +25,7 @@ const HUNG: i32 = 3;
 /// uses `inspect.rs`. The tests of races are left out, as they would catch a mutant only by luck.
 const ROUNDS: [&str; 2] = [
     "--timeout=20 --exclude=inspect.rs --features=trace --cargo-arg=--test=fake_machine -- -- --skip=racing",
-    "--timeout=300 --iterate --test-package=redoubt-tie -- -- short_comparison",
+    "--timeout=90 --iterate --test-package=redoubt-tie -- -- short_comparison",
 ];
 
 /// Tells whether the tests catch enough, and miss only equivalent mutants. `sources` are files of
