@@ -93,10 +93,11 @@ impl Drop for Chip {
 }
 
 fn power_on(folder: &TempDir) -> Child {
-    let line = "socket --tpm2 --tpmstate dir=. --flags not-need-init --log file=swtpm.log \
-        --server type=unixio,path=tpm --ctrl type=unixio,path=tpm.ctrl";
-    let swtpm = Command::new("swtpm").args(line.split(' ')).current_dir(folder).spawn();
-    let swtpm = swtpm.expect("swtpm is installed");
+    // It ends with this thread, also if the tests are cut short and drop nothing.
+    let line = "--pdeathsig KILL swtpm socket --tpm2 --tpmstate dir=. --flags not-need-init \
+        --log file=swtpm.log --server type=unixio,path=tpm --ctrl type=unixio,path=tpm.ctrl";
+    let swtpm = Command::new("setpriv").args(line.split(' ')).current_dir(folder).spawn();
+    let swtpm = swtpm.expect("util-linux is installed");
     let listens = |_| {
         thread::sleep(Duration::from_millis(10));
         ["tpm", "tpm.ctrl"].iter().all(|name| UnixStream::connect(folder.path().join(name)).is_ok())
