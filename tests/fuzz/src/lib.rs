@@ -20,8 +20,14 @@ mod targets {
 #[path = "../../../tools/verifier/tests/verifier/draft.rs"]
 mod draft;
 #[allow(dead_code, reason = "those tests use the rest")]
+#[path = "../../../monitor/core/tests/fake_machine/guest.rs"]
+mod guest;
+#[allow(dead_code, reason = "those tests use the rest")]
 #[path = "../../../monitor/core/tests/fake_machine/harness.rs"]
 mod harness;
+#[allow(dead_code, reason = "those tests use the rest")]
+#[path = "../../../monitor/core/tests/fake_machine/loaded_pal.rs"]
+mod loaded_pal;
 #[allow(dead_code, reason = "those tests use the rest")]
 #[path = "../../../monitor/tpm/tests/swtpm"]
 mod swtpm {

@@ -15,9 +15,9 @@ use redoubt_hal::granule::Bytes;
 use redoubt_hal::vcpu::{FaultAddress, Trap};
 use zerocopy::{FromZeros, IntoBytes, transmute};
 
-use super::pals;
 use crate::harness::{Host, PAGE, UNPROTECTED, granule, realm_params, rec_params, smc};
 use crate::input::Input;
+use crate::loaded_pal::HEADER;
 
 const GRANULES: u64 = 64;
 /// The host keeps this one and those after it for its parameters.
@@ -143,8 +143,8 @@ fn write_page(host: &Host, input: &mut Input) {
             host.write(page, &ExportParams { purpose, ticket, ..ExportParams::new_zeroed() });
         }
         4 if page < granule(GRANULES - ControlBlock::OWN_PAGES) => {
-            host.write(page, &ControlBlock::new(&pals::HEADER, next() as u16));
-            host.write(page + ControlBlock::FILE_OFFSET, &pals::HEADER);
+            host.write(page, &ControlBlock::new(&HEADER, next() as u16));
+            host.write(page + ControlBlock::FILE_OFFSET, &HEADER);
         }
         _ => {
             let (value, index) = (next(), usize::from(input.take::<u16>()) % 512);

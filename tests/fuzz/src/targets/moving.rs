@@ -19,7 +19,7 @@ use redoubt_protocol::transfer::file::{Item, MAGIC, Reader, Writer};
 use redoubt_protocol::transfer::{Closing, Header, Label, Part, Records, Shape, Tag};
 use zerocopy::{FromZeros, IntoBytes, transmute};
 
-use crate::harness::{Host, PAGE, UNPROTECTED, granule, realm_params, rec_params, smc};
+use crate::harness::{Host, PAGE, UNPROTECTED, granule, realm_params, rec_params, smc, state};
 use crate::input::{Input, padded, sized, trimmed};
 
 const MACHINE_KEY: [u8; 32] = [1; 32];
@@ -27,8 +27,6 @@ const CONTENT: &[u8] = b"the realm's page";
 const GRANULES: u64 = 40;
 /// The host's page for all that it passes.
 const PAGE_OF_HOST: u64 = GRANULES - 1;
-/// The state of a realm's memory.
-const DATA: u8 = 6;
 const MOST_RECORDS: usize = 24;
 
 /// The closing has no label.
@@ -105,7 +103,7 @@ static STREAM: LazyLock<(transfer::Header, Vec<Record>)> = LazyLock::new(|| {
     host.script(|realm| smc(realm, CONSENT, &[]));
     host.enter(*rec, |_| {});
 
-    let written = || host.machine.host_access(dst, |bytes| *bytes).unwrap();
+    let written = || host.read::<Bytes>(dst);
     let (purpose, ticket) = (Purpose::Suspend as u64, host.ticket_read(0).ok().unwrap());
     let params = host.holding(&ExportParams { purpose, ticket, ..ExportParams::new_zeroed() });
     host.export_begin(*rd, params, dst).ok().unwrap();
@@ -189,7 +187,7 @@ pub fn resume(file: &[u8]) -> bool {
     let is_resumed = site.import(&header, &records);
     if is_resumed {
         let (_, _, page, _) = site.host.rtt_read_entry(site.rd, Ipa(0), 3).ok().unwrap();
-        let content = *site.host.cpu.lock(Pa(page), DATA).expect("it has its page").map();
+        let content = site.host.inside(Pa(page), state::DATA, |bytes| *bytes);
         assert_eq!(trimmed(&content), CONTENT);
     }
     is_resumed

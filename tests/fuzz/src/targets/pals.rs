@@ -3,39 +3,28 @@
 use std::sync::Arc;
 
 use redoubt_abi::Pa;
-use redoubt_abi::pal::{self, ControlBlock, Event, Header, IMAGE_BASE, Sealed};
+use redoubt_abi::pal::{self, ControlBlock, Event, Header, Sealed};
 use redoubt_abi::ultra::host::Client as _;
 use redoubt_hal::fake::Machine;
 use redoubt_hal::granule::Bytes;
 use zerocopy::IntoBytes;
 
-use crate::harness::{Host, PAGE, granule, smc};
+use crate::harness::{Host, granule, smc};
 use crate::input::{Input, padded, sized};
+use crate::loaded_pal::{HEADER, WORK_PAGE, file};
 
 const GRANULES: u64 = 32;
 /// The host's page that holds what the PAL may take for sealed data.
 const STORED: u64 = GRANULES - 1;
 const MOST_CALLS: usize = 32;
 
-/// The smallest PAL.
-pub const HEADER: Header = Header {
-    magic: Header::MAGIC,
-    format: Header::FORMAT,
-    size: 40,
-    entry: 32,
-    work_pages: 1,
-    stack_pages: 1,
-    reserved: 0,
-};
-
 pub fn seeds() -> Vec<Vec<u8>> {
     let mut block = ControlBlock::new(&HEADER, 1);
     (block.window, block.window_pages) = (granule(STORED - 1), 1);
     (block.readable, block.readable_pages) = (granule(STORED), 1);
-    let file = [HEADER.as_bytes(), &[0; 8]].concat();
     let stored = [Sealed::MAGIC.as_bytes(), Sealed::FORMAT.as_bytes(), &[8]].concat();
-    let mut seed = [block.as_bytes(), &sized(&file), &sized(&stored)].concat();
-    let work = IMAGE_BASE.0 + PAGE;
+    let mut seed = [block.as_bytes(), &sized(&file(&HEADER, 0)), &sized(&stored)].concat();
+    let work = WORK_PAGE.0;
     for (function, arguments) in [
         (pal::SEAL, [work, 8, 1]),
         (pal::COMMIT, [0; 3]),
