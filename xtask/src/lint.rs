@@ -86,8 +86,9 @@ pub fn run(checkout: &Checkout) -> Result<bool> {
         indent.args(["-c", script, "sh"]).args(sources).current_dir(&checkout.root),
     )?;
 
+    let cargo_deny = tool(checkout, "cargo-deny", CARGO_DENY_VERSION)?;
     for folder in ["monitor/boot", "monitor/root", "monitor/rmm", "hal/crypto"] {
-        let mut deny = Command::new(tool(checkout, "cargo-deny", CARGO_DENY_VERSION)?);
+        let mut deny = Command::new(&cargo_deny);
         deny.arg(format!("--manifest-path={folder}/Cargo.toml")).current_dir(&checkout.root);
         deny.args(["check", "--config=monitor/deny.toml", "licenses", "bans", "sources"]);
         check(&format!("cargo-deny of {folder}"), &mut deny)?;

@@ -46,10 +46,9 @@ pub fn run(checkout: &Checkout, sources: &[&str]) -> Result<bool> {
         command.args(sources.iter().map(|name| format!("--file={SOURCE}/{name}")));
         command.args(options.split(' ')).args(["-Zunstable-options", "--fail-fast"]);
         // Each of its copies of the checkout needs a target folder of its own.
-        command
-            .env_remove("CARGO_TARGET_DIR")
-            .env("RUSTC_BOOTSTRAP", "1")
-            .env("RUST_BACKTRACE", "0");
+        command.env_remove("CARGO_TARGET_DIR");
+        // `--fail-fast` is unstable, and a backtrace takes longer than most tests.
+        command.env("RUSTC_BOOTSTRAP", "1").env("RUST_BACKTRACE", "0");
         let status = tether::run(&mut command)?;
         ensure!(matches!(status.code(), Some(0 | MISSED | HUNG)), "cargo-mutants: {status}");
 

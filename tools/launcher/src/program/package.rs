@@ -59,7 +59,7 @@ impl Package {
 
     /// The SHA-256 of its header, by which results and bills name it.
     pub fn id(&self) -> Digest {
-        sha256(self.header.as_bytes(), &[])
+        id(&self.header)
     }
 
     /// The guest that runs it on `machine`, and the start of the file of its results. The guest's
@@ -81,6 +81,10 @@ impl Package {
         let boot = Boot::Program(Box::new(Loadable { package: self, runtime }));
         Ok((PreparedGuest::with(Some(rim), boot), preface))
     }
+}
+
+pub(super) fn id(header: &Header) -> Digest {
+    sha256(header.as_bytes(), &[])
 }
 
 /// Refuses a header of another format, or one that its owner has not signed.

@@ -97,7 +97,7 @@ impl<R: Read> Results<R> {
 
     /// The SHA-256 of the header of the package that they claim to come from.
     pub fn package(&self) -> Digest {
-        sha256(self.header.as_bytes(), &[])
+        package::id(&self.header)
     }
 
     fn next_block(&mut self) -> Result<Option<Block>> {
