@@ -1,7 +1,7 @@
 //! `cargo xtask mutants`: `cargo-mutants` changes `monitor/core` in one small way at a time, and a
 //! test has to notice.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -14,7 +14,7 @@ use crate::{files, rust, system, tether};
 
 const VERSION: &str = "27.1.0";
 const SOURCE: &str = "monitor/core/src";
-/// The mutants that change no behaviour, each under the reason why.
+/// The mutants that change no behaviour, under the reason why: how many, and their name.
 const EQUIVALENT: &str = "monitor/core/equivalent-mutants.txt";
 const TARGET_PERCENT: usize = 95;
 // Exit statuses of `cargo-mutants`.
@@ -22,10 +22,10 @@ const MISSED: i32 = 2;
 const HUNG: i32 = 3;
 
 /// The options of each round, which gets only the survivors of the one before. Only the second
-/// uses `inspect.rs`. The tests of races are left out, as they would catch a mutant only by luck.
+/// uses `inspect.rs`. Races between real threads are left out: they catch a mutant only by luck.
 const ROUNDS: [&str; 2] = [
     "--timeout=20 --exclude=inspect.rs --features=trace --cargo-arg=--test=fake_machine -- -- --skip=racing",
-    "--timeout=90 --iterate --test-package=redoubt-tie -- -- short_comparison",
+    "--timeout=90 --iterate --test-package=redoubt-tie -- -- slow::",
 ];
 
 /// Tells whether the tests catch enough, and miss only equivalent mutants. `sources` are files of
@@ -86,10 +86,16 @@ fn lasting_name(name: &str) -> String {
 }
 
 fn judge(caught: usize, missed: &str, equivalent: &str) -> (String, bool) {
-    let (missed, equivalent) =
-        (Vec::from_iter(missed.lines()), BTreeSet::from_iter(equivalent.lines()));
-    let is_gap = |name: &&&str| !equivalent.contains(&*lasting_name(name));
-    let gaps: Vec<_> = missed.iter().filter(is_gap).collect();
+    // One function can have mutants of the same name that do matter, so a line excuses only so many.
+    let rows = equivalent.lines().filter_map(|line| line.split_once(' '));
+    let mut excuses: BTreeMap<&str, usize> =
+        rows.filter_map(|(count, name)| Some((name, count.parse().ok()?))).collect();
+    let mut is_excused = |name| {
+        let left = excuses.get_mut(&*lasting_name(name)).filter(|left| **left > 0);
+        left.map(|left| *left -= 1).is_some()
+    };
+    let missed = Vec::from_iter(missed.lines());
+    let gaps: Vec<_> = missed.iter().filter(|name| !is_excused(name)).collect();
     let viable = caught + missed.len();
     let report = format!(
         "{}The tests caught {caught} of {viable} viable mutants: {:.1}%. {} of the others are equivalent.\n",
@@ -107,11 +113,12 @@ mod tests {
     #[test]
     fn enough_must_be_caught_and_each_survivor_known_to_be_equivalent() {
         let missed = "monitor/core/src/run/gic.rs:8:26: replace | with ^\n";
-        let known = "# The bits are apart.\nrun/gic.rs: replace | with ^\n";
+        let known = "# The bits are apart.\n1 run/gic.rs: replace | with ^\n";
         let (report, has_passed) = judge(19, missed, known);
         assert!(has_passed && report.contains("19 of 20 viable mutants: 95.0%. 1 of"), "{report}");
         assert!(!judge(18, missed, known).1);
-        let (report, has_passed) = judge(99, missed, "run/debug.rs: replace | with ^");
+        assert!(!judge(99, &missed.repeat(2), known).1);
+        let (report, has_passed) = judge(99, missed, "1 run/debug.rs: replace | with ^");
         assert!(!has_passed && report.starts_with(&format!("Missed: {missed}")), "{report}");
     }
 }

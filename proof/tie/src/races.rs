@@ -126,6 +126,20 @@ fn at_every_lock(event: Event) {
     }
 }
 
+#[cfg(test)]
+mod slow {
+    use super::*;
+
+    /// For `cargo xtask mutants`. Neighbours in the list meet at the same granules.
+    #[test]
+    fn neighbours_end_as_a_serial_order_does() {
+        fastrand::seed(1);
+        for pair in COMMANDS.windows(2) {
+            race(pair, SCHEDULES_FOR_A_PAIR).unwrap();
+        }
+    }
+}
+
 /// The controls: commands that break the rules are found out.
 #[cfg(test)]
 mod tests {

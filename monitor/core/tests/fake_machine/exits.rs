@@ -1,10 +1,15 @@
 //! What a realm's traps show to the host, and what the host can do to the realm in return.
 
+use redoubt_abi::call::Status;
+use redoubt_abi::movable::name;
 use redoubt_abi::rmi::{Client, EnterFlags, ExitReason, RecExit, Timer};
-use redoubt_abi::{Ipa, rsi};
+use redoubt_abi::trace::kind::{ANSWER, CALL, EXIT, REFUSAL};
+use redoubt_abi::ultra::host::Client as _;
+use redoubt_abi::ultra::realm::{CONSENT, GRANT_ACCEPT, GRANT_OFFER};
+use redoubt_abi::{Ipa, psci, rsi};
 use redoubt_hal::Running;
 use redoubt_hal::vcpu::{FaultAddress, Trap};
-use zerocopy::{FromZeros, IntoBytes};
+use zerocopy::{FromZeros, IntoBytes, transmute};
 
 use crate::guest::{EMPTY, Guest, UNBACKED};
 use crate::harness::{Host, PAGE, UNPROTECTED, smc};
@@ -101,6 +106,23 @@ fn a_fault_that_another_cpu_has_cured_is_retried_without_an_exit() {
 }
 
 #[test]
+fn a_fault_on_a_granted_page_is_the_realms_own_only_if_the_terms_forbid_the_access() {
+    let host = Host::new();
+    let [lender, borrower] = [(); 2].map(|()| Guest::running(&host));
+    // Being built alike, they have the same name.
+    let peer: [u64; 4] =
+        transmute!(name(&lender.measurement(0).as_bytes()[..32], &[0; 64], &[0; 32]));
+    for (guest, call, ipa) in [(lender, GRANT_OFFER, Ipa(0)), (borrower, GRANT_ACCEPT, EMPTY)] {
+        guest.call(CONSENT, &[]).unwrap();
+        guest.call(call, &[[0, ipa.0, 1, 0, 0].as_slice(), &peer].concat()).unwrap();
+    }
+    host.grant_connect(lender.rd, 0, borrower.rd, 0).ok().unwrap();
+    assert_eq!(lender.after(abort(Ipa(0), WRITE)).injected, None);
+    assert_eq!(borrower.after(abort(EMPTY, 0)).injected, None);
+    assert_eq!(borrower.after(abort(EMPTY, WRITE)).injected, Some((EXTERNAL_ABORT | WRITE, FAR)));
+}
+
+#[test]
 fn a_page_that_the_realm_gives_up_is_invalidated() {
     let host = Host::new();
     let Guest { rd, rec, .. } = Guest::running_with(&host, |params| params.vmid = 1);
@@ -159,8 +181,6 @@ fn a_system_error_shows_only_its_kind() {
 
 #[test]
 fn only_the_traced_monitor_records_calls_and_exits() {
-    use redoubt_abi::trace::kind::{ANSWER, CALL, EXIT, REFUSAL};
-
     let host = Host::new();
     let guest = Guest::running(&host);
     host.cpu.trace.take();
@@ -168,4 +188,15 @@ fn only_the_traced_monitor_records_calls_and_exits() {
     let kinds: Vec<_> = host.cpu.trace.take().iter().map(|record| record.kind).collect();
     let traced = [CALL, CALL, REFUSAL, ANSWER, EXIT, ANSWER];
     assert_eq!(kinds, if cfg!(feature = "trace") { &traced[..] } else { &[] });
+}
+
+#[test]
+fn the_trace_tells_why_a_cpu_that_is_on_cannot_be_started() {
+    let host = Host::new();
+    let first = Guest::new(&host, |_| {});
+    let second = first.with_rec(1);
+    first.start().exit_at_call(psci::CPU_ON, &[1, 0, 0]);
+    host.psci_complete(first.rec, second.rec, Status::SUCCESS.0).ok().unwrap();
+    let has_reason = host.cpu.trace.take().iter().any(|record| record.kind == REFUSAL);
+    assert_eq!(has_reason, cfg!(feature = "trace"));
 }

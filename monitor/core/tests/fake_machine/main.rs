@@ -3,6 +3,7 @@
 //! that the comparison with the model leaves out.
 
 mod audit;
+mod blocks;
 mod disks;
 mod engine;
 mod esm;

@@ -10,7 +10,7 @@ use redoubt_hal::granule::Bytes;
 use zerocopy::IntoBytes;
 
 use crate::guest::{EMPTY, Guest, UNBACKED};
-use crate::harness::{Host, PAGE, granule, realm_params, rec_params};
+use crate::harness::{Host, PAGE, realm_params, rec_params};
 
 #[test]
 fn each_interface_tells_its_version_and_knows_only_its_own_calls() {
@@ -53,22 +53,6 @@ fn a_realm_extends_each_of_four_rems_and_never_the_rim() {
         assert_eq!(guest.measurement(index), rem);
     }
     assert_eq!([extend(0, 2), extend(5, 2), extend(1, 65)], [Some(ERROR_INPUT); 3]);
-}
-
-#[test]
-fn a_call_finds_its_page_in_a_block() {
-    let host = Host::new();
-    let (guest @ Guest { rd, .. }, block) = (Guest::new(&host, |_| {}), Ipa(512 * PAGE));
-    guest.add_tables(block);
-    host.rtt_init_ripas(rd, block, block + block.0).ok().unwrap();
-    for index in 0..512 {
-        host.granule_delegate(granule(1024 + index)).ok().unwrap();
-        host.data_create_unknown(rd, granule(1024 + index), block + index * PAGE).ok().unwrap();
-    }
-    host.rtt_fold(rd, block, 3).ok().unwrap();
-    guest.start().call(rsi::REALM_CONFIG, &[block.0 + 3 * PAGE]).unwrap();
-    guest.add_tables(block);
-    assert_eq!([2, 3, 4].map(|index| guest.load::<u64>(block + index * PAGE)), [0, 39, 0]);
 }
 
 /// The status, and how many bytes the monitor has written to the first page.

@@ -94,6 +94,17 @@ fn root_tables_at_the_end_of_the_address_space_are_refused() {
 }
 
 #[test]
+fn a_root_needs_an_entry_for_each_half_of_the_address_space() {
+    let host = Host::new();
+    for (width, expected) in [(39, "rtt_num_level"), (40, "success")] {
+        let mut params = realm_params(host.delegated(), 1);
+        (params.s2sz, params.rtt_level_start) = (width, 0);
+        let outcome = host.rmm().realm_create(host.delegated(), host.holding(&params));
+        assert_eq!(condition(outcome), expected);
+    }
+}
+
+#[test]
 fn each_vmid_up_to_the_last_goes_to_one_realm() {
     let host = Host::new();
     let create = |vmid| {
