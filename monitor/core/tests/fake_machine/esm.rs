@@ -80,6 +80,28 @@ fn the_descriptor_keeps_no_secret_once_the_call_has_ended() {
 }
 
 #[test]
+fn the_keys_of_the_tpms_sessions_are_wiped_however_the_talk_ends() {
+    // Each has a handle, a key and a nonce. They follow the lockbox and the monitor's own nonce.
+    let sessions = |realm: &SealedRealm| {
+        let (descriptor, lockbox) = (realm.descriptor(), realm.operand.lockbox.as_bytes());
+        let start = descriptor.windows(lockbox.len()).position(|bytes| bytes == lockbox).unwrap();
+        let sessions = descriptor[start + lockbox.len() + 32..].as_chunks::<68>().0;
+        [0, 1].map(|index| sessions[index][4..36] != [0; 32])
+    };
+    let tpm = Machine::new();
+    let host = host_with(&tpm);
+    let mut opened = SealedRealm::new(&host, &tpm, 1);
+    opened.unlock();
+    assert_eq!(sessions(&opened), [false; 2]);
+
+    let mut cut_short = SealedRealm::new(&host, &tpm, 2);
+    (0..4).for_each(|_| _ = cut_short.step());
+    assert_eq!(sessions(&cut_short), [true; 2]);
+    assert_eq!(cut_short.recs[0].esm(&host, MESSAGE, 0).unwrap().0, Failure::TpmSilent.status());
+    assert_eq!(sessions(&cut_short), [false; 2]);
+}
+
+#[test]
 fn a_realm_that_stops_at_any_step_holds_no_other_up() {
     let tpm = Machine::new();
     let host = host_with(&tpm);

@@ -1,10 +1,12 @@
 //! The features that a realm may have, and the system registers that the monitor emulates for it.
 
-use redoubt_abi::rmi::{ExitReason, Features, Handler, RealmFlags, RealmParams};
+use redoubt_abi::call::Status;
+use redoubt_abi::psci;
+use redoubt_abi::rmi::{Client as _, ExitReason, Features, Handler, RealmFlags, RealmParams};
 use redoubt_hal::vcpu::Trap;
 
 use crate::guest::Guest;
-use crate::harness::{Host, condition, realm_params};
+use crate::harness::{Host, PAGE, condition, realm_params, state};
 
 /// Op0, Op1, CRn, CRm and Op2.
 type Register = [u64; 5];
@@ -181,4 +183,19 @@ fn the_register_that_sends_interrupts_can_only_be_written() {
     assert_eq!(read(&guest, sgi1r), None);
     let exit = guest.exit(move |_| Trap::Sync(syndrome(sgi1r)));
     assert_eq!((exit.exit_reason, exit.esr), (ExitReason::Sync as u64, 0x603a_3016));
+}
+
+#[test]
+fn a_cpu_that_is_started_again_has_none_of_its_old_vectors() {
+    let host = Host::new();
+    let first = Guest::new(&host, |params| params.flags = RealmFlags::SVE);
+    let second = first.with_rec(1);
+    let halves = [3, 4].map(|granule| second.rec + granule * PAGE);
+    halves.into_iter().for_each(|pa| host.inside(pa, state::REC_AUX, |bytes| bytes.fill(0x5e)));
+    let vectors = || halves.map(|pa| host.inside(pa, state::REC_AUX, |bytes| *bytes));
+    first.start().exit_at_call(psci::CPU_ON, &[1, 0, 0]);
+    second.exit_at_call(psci::CPU_OFF, &[]);
+    assert_eq!(vectors(), [[0x5e; _]; 2]);
+    host.psci_complete(first.rec, second.rec, Status::SUCCESS.0).ok().unwrap();
+    assert_eq!(vectors(), [[0; _]; 2]);
 }
