@@ -44,11 +44,13 @@ fn pages_in_a_row_make_no_block_unless_the_first_is_aligned() {
 }
 
 #[test]
-fn pages_that_an_export_has_marked_still_fold() {
+fn pages_fold_whichever_of_them_an_export_has_marked() {
     let site = Site::new(10, VENDOR);
     let guest = guest_with_pages(&site.host, ALIGNED);
     guest.call(CONSENT, &[]).unwrap();
     assert!(Export::suspend(&guest).pass().contains(&(BLOCK.0 / PAGE)));
+    // This write takes one mark away.
+    guest.call(rsi::REALM_CONFIG, &[BLOCK.0 + 3 * PAGE]).unwrap();
     assert_eq!(fold(&guest), "success");
 }
 
