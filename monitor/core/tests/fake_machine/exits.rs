@@ -1,7 +1,6 @@
 //! What a realm's traps show to the host, and what the host can do to the realm in return.
 
 use redoubt_abi::call::Status;
-use redoubt_abi::movable::name;
 use redoubt_abi::rmi::{Client, EnterFlags, ExitReason, RecExit, Timer};
 use redoubt_abi::trace::kind::{ANSWER, CALL, EXIT, REFUSAL};
 use redoubt_abi::ultra::host::Client as _;
@@ -13,6 +12,7 @@ use zerocopy::{FromZeros, IntoBytes, transmute};
 
 use crate::guest::{EMPTY, Guest, UNBACKED};
 use crate::harness::{Host, PAGE, UNPROTECTED, smc};
+use crate::site::{OWNER, name_of, rpv};
 
 const SECRET: u64 = 0x5ec2_e75e_c2e7_5e00;
 const DATA_ABORT: u64 = 0x24 << 26;
@@ -108,10 +108,10 @@ fn a_fault_that_another_cpu_has_cured_is_retried_without_an_exit() {
 #[test]
 fn a_fault_on_a_granted_page_is_the_realms_own_only_if_the_terms_forbid_the_access() {
     let host = Host::new();
-    let [lender, borrower] = [(); 2].map(|()| Guest::running(&host));
+    let [lender, borrower] =
+        [(); 2].map(|()| Guest::running_with(&host, |params| params.rpv = rpv(OWNER)));
     // Being built alike, they have the same name.
-    let peer: [u64; 4] =
-        transmute!(name(&lender.measurement(0).as_bytes()[..32], &[0; 64], &[0; 32]));
+    let peer: [u64; 4] = transmute!(name_of(&lender, 0));
     for (guest, call, ipa) in [(lender, GRANT_OFFER, Ipa(0)), (borrower, GRANT_ACCEPT, EMPTY)] {
         guest.call(CONSENT, &[]).unwrap();
         guest.call(call, &[[0, ipa.0, 1, 0, 0].as_slice(), &peer].concat()).unwrap();

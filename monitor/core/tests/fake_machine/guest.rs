@@ -91,6 +91,11 @@ impl<'a> Guest<'a> {
         Pa(self.host.rtt_read_entry(self.rd, ipa.align_down(PAGE), 3).ok().unwrap().2)
     }
 
+    /// The granules of its REC's vectors, if it has SVE.
+    pub fn vectors(&self) -> [Pa; 2] {
+        [3, 4].map(|granule| self.rec + granule * PAGE)
+    }
+
     pub fn load<T: FromBytes>(&self, ipa: Ipa) -> T {
         self.at(ipa, |bytes| T::read_from_prefix(bytes).unwrap().0)
     }

@@ -6,7 +6,7 @@ use redoubt_abi::rmi::{Client as _, ExitReason, Features, Handler, RealmFlags, R
 use redoubt_hal::vcpu::Trap;
 
 use crate::guest::Guest;
-use crate::harness::{Host, PAGE, condition, realm_params, state};
+use crate::harness::{Host, condition, realm_params, state};
 
 /// Op0, Op1, CRn, CRm and Op2.
 type Register = [u64; 5];
@@ -190,7 +190,7 @@ fn a_cpu_that_is_started_again_has_none_of_its_old_vectors() {
     let host = Host::new();
     let first = Guest::new(&host, |params| params.flags = RealmFlags::SVE);
     let second = first.with_rec(1);
-    let halves = [3, 4].map(|granule| second.rec + granule * PAGE);
+    let halves = second.vectors();
     halves.into_iter().for_each(|pa| host.inside(pa, state::REC_AUX, |bytes| bytes.fill(0x5e)));
     let vectors = || halves.map(|pa| host.inside(pa, state::REC_AUX, |bytes| *bytes));
     first.start().exit_at_call(psci::CPU_ON, &[1, 0, 0]);

@@ -78,7 +78,6 @@ fn each_rec_resumes_with_its_registers_and_its_vectors() {
         });
         [first, first.with_rec(1)]
     };
-    let vectors = |guest: Guest| [3, 4].map(|granule| guest.rec + granule * PAGE);
     let old = recs();
     old[0].start().call(CONSENT, &[]).unwrap();
     for (guest, mark) in old.into_iter().zip([10, 20]) {
@@ -86,7 +85,7 @@ fn each_rec_resumes_with_its_registers_and_its_vectors() {
             realm.context.x[30] = mark;
             Trap::Irq
         });
-        for (half, mark) in vectors(guest).into_iter().zip(mark as u8..) {
+        for (half, mark) in guest.vectors().into_iter().zip(mark as u8..) {
             host.inside(half, state::REC_AUX, |bytes| bytes.fill(mark));
         }
     }
@@ -106,7 +105,7 @@ fn each_rec_resumes_with_its_registers_and_its_vectors() {
         assert_eq!(record.import(&new[usize::from(index >= pages + 3)]), Status::SUCCESS);
     }
 
-    let marks = new.map(|guest| vectors(guest).map(|pa| host.inside(pa, state::REC_AUX, |v| *v)));
+    let marks = new.map(|guest| guest.vectors().map(|pa| host.inside(pa, state::REC_AUX, |v| *v)));
     assert_eq!(marks, [[[10; _], [11; _]], [[20; _], [21; _]]]);
     assert_eq!(new[0].after(|_| Trap::Sync(0)).x[30], 10);
     assert!(host.try_enter(new[1].rec, |_| {}).is_err(), "it was off");
